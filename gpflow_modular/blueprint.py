@@ -1,0 +1,284 @@
+"""GPflow objects without variables: a hashable tree of classes, and the arrays that fill it.
+
+Modules hold their kernel, mean and likelihood this way, files store it, and training varies the
+arrays alone. Equal trees share their traced TensorFlow functions.
+"""
+
+import copy
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, TypeAlias
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+from gpflow.likelihoods import HeteroskedasticTFPConditional
+from gpflow.quadrature import NDiagGHQuadrature
+
+from .inputs import Array
+
+Tree: TypeAlias = Any
+
+_TFP = (tfp.distributions.Distribution, tfp.bijectors.Bijector)
+_TFP_SWITCHES = {"name", "validate_args", "allow_nan_stats", "parameters"}
+_BUILT_BY_CALL = (*_TFP, NDiagGHQuadrature, HeteroskedasticTFPConditional, dict)
+
+
+@dataclass(frozen=True)
+class Node:
+    """An object: its class, and its attributes or constructor arguments."""
+
+    cls: type
+    fields: tuple[tuple[str, Tree], ...] = ()
+
+    def __getitem__(self, name: str) -> Tree:
+        return dict(self.fields)[name]
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.cls, self.fields))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> Any:
+        return Node, (self.cls, self.fields)  # a hash does not hold in another process
+
+
+@dataclass(frozen=True)
+class Slot:
+    """The place of a parameter's array. `trainable` is None for a plain tensor."""
+
+    index: int
+    transform: Node | None = None
+    trainable: bool | None = True
+    prior: Node | None = None
+    prior_on: str = "constrained"
+
+
+@dataclass(frozen=True)
+class Fixed:
+    """An array that is part of the structure, such as `active_dims`."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    data: bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque:
+    """A private copy of an attribute that has no other description. It cannot be saved."""
+
+    value: Any
+
+
+@dataclass(eq=False)
+class Value:
+    """A stand-in for a `gpflow.Parameter` that costs microseconds, not milliseconds, to make."""
+
+    array: Array
+    slot: Slot
+
+
+POSITIVE = Node(tfp.bijectors.Exp)
+
+
+def free(array: Any, trainable: bool = True) -> Value:
+    return Value(np.asarray(array, float), Slot(0, None, trainable))
+
+
+def positive(array: Any, trainable: bool = True) -> Value:
+    return Value(np.asarray(array, float), Slot(0, POSITIVE, trainable))
+
+
+def sketch(cls: Any, **attributes: Any) -> Any:
+    """An instance of a GPflow class with these attributes, made without its constructor."""
+    instance = cls.__new__(cls)
+    tf.Module.__init__(instance)
+    for name, value in attributes.items():
+        setattr(instance, name, value)
+    return instance
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    tree: Tree
+    values: tuple[Array, ...]
+
+    def sketch(self, part: Tree) -> Any:
+        """A part of the tree with `Value`s for parameters: to edit and describe again."""
+        return bind(part, lambda slot: Value(self.values[slot.index], slot))
+
+    def constants(self, part: Tree) -> Any:
+        """A part of the tree with tensors for parameters: to compute with."""
+        return bind(part, lambda slot: tf.constant(self.values[slot.index]))
+
+    def build(self, part: Tree) -> Any:
+        """A part of the tree as ordinary GPflow objects."""
+        return bind(part, lambda slot: _parameter(slot, self.values[slot.index]))
+
+    def plain_tree(self) -> Tree:
+        """The tree without priors, bounds and trainability, which do not change a prediction."""
+        return _plain(self.tree, tuple(bool((value > 0).all()) for value in self.values))
+
+    def with_values(self, changes: Mapping[int, Array]) -> "Blueprint":
+        return Blueprint(self.tree, tuple(changes.get(i, v) for i, v in enumerate(self.values)))
+
+
+def map_slots(tree: Tree, change: Callable[[Slot], Slot]) -> Tree:
+    if isinstance(tree, Node):
+        return Node(tree.cls, tuple((name, map_slots(part, change)) for name, part in tree.fields))
+    if isinstance(tree, tuple):
+        return tuple(map_slots(part, change) for part in tree)
+    return change(tree) if isinstance(tree, Slot) else tree
+
+
+@lru_cache(maxsize=256)
+def _plain(tree: Tree, positives: tuple[bool, ...]) -> Tree:
+    def reset(slot: Slot) -> Slot:
+        transform = POSITIVE if slot.transform and positives[slot.index] else None
+        return slot if slot.trainable is None else Slot(slot.index, transform)
+
+    return map_slots(tree, reset)
+
+
+def describe(thing: Any, sources: list[Any] | None = None) -> Blueprint:
+    """The blueprint of GPflow objects or sketches. `sources` receives what fills each slot."""
+    slots: dict[int, Slot] = {}
+    values: list[Array] = []
+    sources = [] if sources is None else sources
+
+    def place(item: Any) -> Slot:
+        if id(item) not in slots:
+            if isinstance(item, Value):
+                slot, array = item.slot, item.array
+            elif isinstance(item, gpflow.Parameter):
+                transform = item.transform
+                transform = None if isinstance(transform, tfp.bijectors.Identity) else transform
+                prior, on = walk(item.prior, True), item.prior_on.value
+                slot, array = (
+                    Slot(0, walk(transform, True), item.trainable, prior, on),
+                    item.numpy(),
+                )
+            else:
+                slot, array = Slot(0, None, getattr(item, "trainable", None)), item.numpy()
+            slots[id(item)] = replace(slot, index=len(values))
+            values.append(np.array(array, float))
+            sources.append(item)
+        return slots[id(item)]
+
+    def walk(item: Any, fixed: bool = False) -> Tree:
+        tensor = isinstance(item, tf.Tensor | tf.Variable | gpflow.Parameter)
+        if isinstance(item, Value) or (tensor and item.dtype.is_floating and not fixed):
+            return place(item)
+        if tensor or isinstance(item, np.ndarray):
+            array = np.asarray(item)
+            return Fixed(array.dtype.str, array.shape, array.tobytes())
+        if isinstance(item, np.generic) and not fixed:
+            return item.item()
+        if isinstance(item, np.generic):  # TFP takes its dtype from these
+            return walk(np.asarray(item))
+        if isinstance(item, tuple):
+            return tuple(walk(part, fixed) for part in item)
+        if (state := _state(item)) is not None:
+            fixed = fixed or isinstance(item, _TFP)
+            cls = (
+                list
+                if isinstance(item, list)
+                else dict
+                if isinstance(item, Mapping)
+                else type(item)
+            )
+            return Node(cls, tuple((name, walk(part, fixed)) for name, part in state.items()))
+        return item if isinstance(item, Hashable) else Opaque(copy.deepcopy(item))
+
+    tree = walk(thing)
+    return Blueprint(tree, tuple(values))
+
+
+def bind(tree: Tree, fill: Callable[[Slot], Any] = lambda slot: slot) -> Any:
+    """Objects from a tree, with `fill(slot)` for each parameter. Tied parameters stay tied."""
+    filled: dict[int, Any] = {}
+
+    def make(item: Tree) -> Any:
+        if isinstance(item, Slot):
+            if item.index not in filled:
+                filled[item.index] = fill(item)
+            return filled[item.index]
+        if isinstance(item, Fixed):
+            return np.frombuffer(item.data, item.dtype).reshape(item.shape).copy()
+        if isinstance(item, tuple):
+            return tuple(map(make, item))
+        if not isinstance(item, Node):
+            return item.value if isinstance(item, Opaque) else item
+        fields = {name: make(part) for name, part in item.fields}
+        if item.cls is list:
+            return list(fields["items"])
+        if item.cls is slice:
+            return slice(*fields["items"])
+        if item.cls is dict:
+            return fields
+        if issubclass(item.cls, _BUILT_BY_CALL):
+            with tf.init_scope():
+                return item.cls(**fields)
+        return sketch(item.cls, **fields)
+
+    return make(tree)
+
+
+def parts_of(tree: Tree) -> Iterator[Tree]:
+    """The tree and everything below it."""
+    yield tree
+    below = [part for _, part in tree.fields] if isinstance(tree, Node) else tree
+    if isinstance(tree, Node | tuple):
+        for part in below:
+            yield from parts_of(part)
+
+
+def slots_of(tree: Tree) -> tuple[Slot, ...]:
+    return tuple(dict.fromkeys(part for part in parts_of(tree) if isinstance(part, Slot)))
+
+
+def attributes(module: tf.Module) -> dict[str, Any]:
+    """A module's own attributes, without TensorFlow's bookkeeping."""
+    return {
+        name: value
+        for name, value in vars(module).items()
+        if name not in ("_name", "_name_scope") and not name.startswith("_self_")
+    }
+
+
+def _state(item: Any) -> Mapping[str, Any] | None:
+    if isinstance(item, list):
+        return {"items": tuple(item)}
+    if isinstance(item, slice):
+        return {"items": (item.start, item.stop, item.step)}
+    if isinstance(item, Mapping):
+        return item
+    if isinstance(item, _TFP):
+        return {k: v for k, v in item.parameters.items() if k not in _TFP_SWITCHES}
+    if isinstance(item, NDiagGHQuadrature):
+        return {"dim": item.dim, "n_gh": item.n_gh}
+    if type(item) is HeteroskedasticTFPConditional:
+        enclosed = inspect.getclosurevars(item.conditional_distribution).nonlocals
+        return {
+            "distribution_class": enclosed["distribution_class"],
+            "scale_transform": item.scale_transform,
+            "quadrature": item.quadrature,
+        }
+    return attributes(item) if isinstance(item, tf.Module) else None
+
+
+def _parameter(slot: Slot, array: Array) -> Any:
+    if slot.trainable is None:
+        return tf.constant(array)
+    return gpflow.Parameter(
+        array,
+        transform=bind(slot.transform),
+        prior=bind(slot.prior),
+        prior_on=slot.prior_on,
+        trainable=slot.trainable,
+    )

@@ -1,0 +1,150 @@
+"""The one place where `data` is checked and converted, for every entry point."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .errors import ArgumentError, DataError, listing
+from .inputs import Array, Columns, as_array, read_inputs
+from .likelihoods.families import read_targets
+
+DEFAULT_OUTPUT = "y"
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Inputs `[N, D]` and targets `[N, outputs]`, with NaN for "not observed"."""
+
+    X: Array
+    Y: Array
+    columns: Columns
+    outputs: tuple[str, ...]
+
+    def take(self, rows: Any) -> "Dataset":
+        return Dataset(self.X[rows], self.Y[rows], self.columns, self.outputs)
+
+    def observed(self) -> "Dataset":
+        """Without the rows that have no target at all. Refuses to leave none."""
+        empty = np.isnan(self.Y).all(1)
+        if empty.all():
+            raise DataError("data has no rows with a target: y is empty or all NaN.")
+        return self.take(~empty) if empty.any() else self
+
+
+def default_outputs(count: int) -> tuple[str, ...]:
+    return (DEFAULT_OUTPUT,) if count == 1 else tuple(f"{DEFAULT_OUTPUT}{d}" for d in range(count))
+
+
+def output_names(output: Any) -> tuple[str, ...] | None:
+    """The `output=` option, a name or a list of names, as a tuple."""
+    if output is None:
+        return None
+    names = tuple(output) if isinstance(output, list | tuple) else (output,)
+    if not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+        raise ArgumentError(f"output must be a name or a list of distinct names, not {output!r}.")
+    return names
+
+
+def read_data(
+    data: Any,
+    likelihoods: Any,
+    columns: Columns | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Dataset:
+    """Read `(X, y)` or `{output: (X, y)}`.
+
+    :param likelihoods: a list with one for each output, or one that serves any number.
+    :param outputs: the model's names, if it has any; otherwise they come from the data.
+    """
+    tables: list[tuple[Array, dict[Any, Any]]] = []
+    for key, pair in data.items() if isinstance(data, Mapping) else [(None, data)]:
+        of = "" if key is None else f" of output {key!r}"
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise DataError(f"data{of} must be a pair (X, y), not a {type(pair).__name__}.")
+        X, columns = read_inputs(pair[0], columns, f"X{of}")
+        targets = _target_columns(pair[1], len(X), f"y{of}")
+        _check_alignment(*pair, of)
+        if key is not None and len(targets) != 1:
+            raise DataError(f"y{of} must be one column, not {len(targets)}.")
+        tables.append((X, targets if key is None else {str(key): next(iter(targets.values()))}))
+    if columns is None or not tables:
+        raise DataError("data is an empty dict.")
+
+    labels = [label for _, targets in tables for label in targets]
+    if not isinstance(likelihoods, list):
+        likelihoods = [likelihoods] * len(outputs or labels)
+    names, places = _match(labels, outputs, len(likelihoods), isinstance(data, Mapping))
+    Y = np.full((sum(len(X) for X, _ in tables), len(names)), np.nan)
+    start = 0
+    for X, targets in tables:
+        for label, column in targets.items():
+            d = places[label]
+            Y[start : start + len(X), d] = read_targets(
+                column, likelihoods[d], f"Output {names[d]!r}"
+            )
+        start += len(X)
+    X = tables[0][0] if len(tables) == 1 else np.concatenate([X for X, _ in tables])
+    return Dataset(X, Y, columns, names)
+
+
+def _target_columns(y: Any, rows: int, what: str) -> dict[Any, Any]:
+    """Each column by its name, or by its position if it has none."""
+    if isinstance(y, pd.Series):
+        y = y.to_frame()
+    if isinstance(y, pd.DataFrame):
+        unnamed = list(y.columns) == list(range(y.shape[1]))
+        found = {i if unnamed else str(name): y.iloc[:, i] for i, name in enumerate(y.columns)}
+        if len(found) < y.shape[1]:
+            raise DataError(f"{what} repeats a column name: {listing(y.columns)}.")
+    else:
+        y = as_array(y, what)
+        if y.ndim not in (1, 2):
+            raise DataError(
+                f"{what} must have shape [rows] or [rows, outputs], not {list(y.shape)}."
+            )
+        found = dict(enumerate([y] if y.ndim == 1 else y.T))
+    if len(y) != rows or not found:
+        raise DataError(f"X has {rows} rows, but {what} has shape {list(y.shape)}.")
+    return found
+
+
+def _check_alignment(X: Any, y: Any, of: str) -> None:
+    indexed = all(isinstance(part, pd.Series | pd.DataFrame) for part in (X, y))
+    if (
+        indexed
+        and not X.index.equals(y.index)
+        and X.index.is_unique
+        and X.index.isin(y.index).all()
+    ):
+        raise DataError(
+            f"X and y{of} have the same index in different orders. Pass y.loc[X.index] to match "
+            "rows by label, or y.to_numpy() to match them by position."
+        )
+
+
+def _match(
+    labels: list[Any], outputs: Sequence[str] | None, count: int, keyed: bool
+) -> tuple[tuple[str, ...], dict[Any, int]]:
+    """The outputs' names, and the output that each column of targets belongs to."""
+    named = isinstance(labels[0], str)
+    lone = count == 1 and len(labels) == 1 and not keyed
+    if outputs is not None and len(outputs) != count:
+        raise DataError(f"There are {count} output(s), but the names are {listing(outputs)}.")
+    if named and not lone and (outputs or set(labels) <= set(default_outputs(count))):
+        names = tuple(outputs or default_outputs(count))
+        if unknown := [label for label in labels if label not in names]:
+            raise DataError(
+                f"data has the output(s) {listing(unknown)}, but the model's are {listing(names)}. "
+                "To give a meta-GP a new output, name it in MetaGP(modules, likelihood={name: ...})."
+            )
+        return names, {label: names.index(label) for label in labels}
+    if len(labels) != count:
+        raise DataError(
+            f"y has {len(labels)} column(s), but there are {count} output(s). Give one column for "
+            "each, with NaN where it was not observed, or a dict {output: (X, y)}."
+        )
+    names = tuple(outputs or (labels if named else default_outputs(count)))
+    return names, {label: d for d, label in enumerate(labels)}

@@ -1,0 +1,208 @@
+"""Condense evidence into one site for each function, on the inducing points of a trained GP."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..inputs import Array
+from ..likelihoods import Categorical
+from . import traced
+from .blocks import Block, Factors, Rows, Site, Sites
+from .bound import reducers, score
+from .covariance import closeness, matern12
+from .linalg import T, cholesky, diagonal, invert_lower
+from .prior import Posterior, Prior
+from .projection import Passes, Projection, project
+
+# The rough kernel's share of the variance in the interpolation weights.
+_ROUGHNESS = 1e-6
+# The least curvature of a row or a direction, relative to the prior's precision.
+_LEAST_CURVATURE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Condensed:
+    """A batch's sites, one `Sites` for each function, with each row's highest leverage `[B, N]`."""
+
+    sites: list[Sites]
+    leverage: Array
+
+    def of(self, problem: int) -> tuple[Site, ...]:
+        def trimmed(Z: Array, R: Array, y: Array) -> Site:
+            kept = R.any(1)
+            return Site(Z.copy(), R[kept], y[kept])
+
+        return tuple(trimmed(s.Z[problem, 0], s.R[problem, 0], s.y[problem, 0]) for s in self.sites)
+
+
+def matching_factors(
+    prior: Prior, q: Posterior, blocks: Sequence[Block]
+) -> tuple[Array, list[Factors]]:
+    """The expected log-likelihood at `q`, and factors with its slopes but no negative curvature."""
+    reducing = reducers(prior, q)
+    white = np.einsum("bjq,bq->bj", prior.W**2, prior.white())[:, None, :, None]
+
+    def of(index: int, view: Projection) -> tuple[Array, Factors]:
+        block = view.block
+        mean, var, _ = view.marginals(q, reducing)
+        if isinstance(block, Sites):
+            return block.score(prior.values, mean, var).value, block.factors(prior.values, None)
+        var = np.maximum(var, 1e-12 * prior.variances[..., None])
+        own = block.score(prior.values, mean, var)
+        if own.factors is not None:
+            _floor_curvature(prior, block, own.factors, mean, var)
+        factors = block.factors(prior.values, own.factors)
+        # A White term is noise between the rows and the smooth function that the site speaks of.
+        return own.value, factors / (1 + white * factors[:, :1]) if white.any() else factors
+
+    values, factors = zip(*Passes(lambda b: Projection(prior, b), blocks, 1 << 30).map(of))
+    return np.sum(values, 0), list(factors)
+
+
+def _expected_curvature(likelihood: Categorical, mean: Any, var: Any) -> Any:
+    return likelihood.expected_curvature(mean, var)
+
+
+def _floor_curvature(prior: Prior, rows: Rows, factors: Factors, mean: Array, var: Array) -> None:
+    """Raise `β` row by row, and `t` with it, so that each row's slope at the mean stays."""
+    for d, output in enumerate(prior.structure.outputs):
+        own, weight = output.functions, rows.weight[:, d, None]
+        beta = factors[:, 0, own]
+        if isinstance(output.likelihood, Categorical) and output.likelihood.latent_dim > 1:
+            cells = T(mean[:, own]), T(var[:, own])
+            beta = weight * T(
+                traced.call(output.node, _expected_curvature, prior.values, *cells)[0]
+            )
+        beta = np.maximum(beta, weight * _LEAST_CURVATURE / prior.variances[:, own, None])
+        factors[:, 1, own] += (beta - factors[:, 0, own]) * mean[:, own]
+        factors[:, 0, own] = beta
+
+
+class _Interpolator:
+    """The weights `w = (K_ZZ + ε M_ZZ)⁻¹ (k + ε m)` that give a function's values from `u`.
+
+    `M` is a rough kernel. Jitter in its place would erase all but a smooth module's few leading
+    directions, and a rougher meta-GP would then forget the module's region.
+    """
+
+    def __init__(self, prior: Prior, function: int) -> None:
+        self.prior, self.function = prior, function
+        self.latents = prior.latents_of([function])
+        self.Z = site_inputs(prior, function)
+        extent = np.ptp(self.Z, axis=1)
+        self.extent = np.where(extent > 0, extent, np.inf)
+        self.variance = prior.variances[:, function, None]
+        K = self.covariance(self.Z)
+        root = np.full_like(K, np.nan)
+        for jitter in 1e-12, 1e-9, 1e-6:  # more only where rounding has broken the matrix
+            if (failed := np.isnan(root).any((1, 2))).any():
+                trial = K[failed]
+                diagonal(trial)[:] += jitter * self.variance[failed]
+                root[failed] = cholesky(trial)
+        self.whitener = invert_lower(root)
+
+    def covariance(self, X: Array) -> Array:
+        prior = self.prior
+        K = matern12(closeness(self.Z, X, self.extent)[0])[0]
+        K *= _ROUGHNESS * self.variance[..., None]
+        for q in self.latents:
+            own = prior.structure.covariances[q].between(prior.values, self.Z, X)[0]
+            own *= prior.W[:, self.function, q, None, None] ** 2
+            K += own
+        return K
+
+    def mean(self, X: Array) -> Array:
+        return self.prior.structure.mean(self.prior.values, X, [self.function])[0]
+
+
+def site_inputs(prior: Prior, function: int) -> Array:
+    """The union of the inducing points of a function's latents."""
+    slots = {prior.structure.inducing[q]: prior.Z[q] for q in prior.latents_of([function])}
+    if len(slots) == 1:
+        return next(iter(slots.values()))
+    return np.unique(np.concatenate(list(slots.values()), 1), axis=1)
+
+
+def condense(prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors]) -> Condensed:
+    """Sites with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`."""
+    sites, leverage = [], []
+    for function in range(prior.structure.functions):
+        own = [
+            (block, f[:, :, list(block.functions).index(function)])
+            for block, f in zip(blocks, factors)
+            if function in block.functions
+        ]
+        site, each_row = _condense_one(_Interpolator(prior, function), own)
+        sites.append(site)
+        leverage.append(each_row)
+    return Condensed(sites, np.max(leverage, 0))
+
+
+def _condense_one(weights: _Interpolator, own: list[tuple[Block, Array]]) -> tuple[Sites, Array]:
+    count, size, _ = weights.Z.shape
+
+    def whitened(block: Block) -> Array:
+        return weights.whitener @ block.observe(weights.covariance(block.points))
+
+    def sums(index: int, A: Array) -> tuple[Array, Array]:
+        block, factors = own[index]
+        beta, t = factors[:, :1], factors[:, 1:]
+        scaled = A * np.sqrt(beta)
+        return scaled @ T(scaled), A @ T(t - beta * block.observe(weights.mean(block.points)))
+
+    passes = Passes(whitened, [block for block, _ in own], size)
+    precision, shift = np.zeros((count, size, size)), np.zeros((count, size, 1))
+    for own_precision, own_shift in passes.map(sums):
+        precision += own_precision
+        shift += own_shift
+    broken = ~np.isfinite(precision).all((1, 2))
+    precision[broken], shift[broken] = np.eye(size), np.nan
+    strengths, directions = np.linalg.eigh(precision)
+    kept = strengths > 1e-13 * strengths[:, -1:]
+    root = np.sqrt(np.where(kept, strengths, 0))[..., None]
+    inverse = np.where(kept[..., None], 1 / root, 0) * T(directions)
+    R = root * T(directions) @ weights.whitener
+    y = inverse @ shift + R @ T(weights.mean(weights.Z))
+
+    def leverage(index: int, A: Array) -> Array:
+        scaled = inverse @ A
+        return own[index][1][:, 0] * np.einsum("bmn,bmn->bn", scaled, scaled)
+
+    each_row = [np.zeros((count, 0))]
+    if any(isinstance(block, Rows) for block, _ in own):
+        each_row = [h for h, (b, _) in zip(passes.map(leverage), own) if isinstance(b, Rows)]
+    site = Sites(weights.function, weights.Z[:, None], R[:, None], y[:, None, :, 0])
+    return site, np.concatenate(each_row, 1)
+
+
+def ratio_site(prior: Prior, q: Posterior) -> tuple[Site, float]:
+    """The site `q/p` of one single-function GP, and the `c` that makes `E_q[log t]` its KL."""
+    mean, root, whitener = q.mean[0, 0], q.root[0, 0], prior.whiteners[0][0]
+    directions, sds, _ = np.linalg.svd(root)
+    strengths = np.maximum(sds**-2 - 1, _LEAST_CURVATURE)
+    along = directions.T @ mean
+    R = np.sqrt(strengths)[:, None] * directions.T @ whitener
+    y = (1 + strengths) * along / np.sqrt(strengths)
+    constant = q.kl()[0] + 0.5 * np.sum(along**2 / strengths + strengths * sds**2)
+    y = y + R @ prior.structure.mean(prior.values, prior.Z[0], [0])[0][0, 0]
+    if white := prior.white()[0, 0]:
+        blur = invert_lower(np.linalg.cholesky(np.eye(len(R)) + white * R @ R.T))
+        R, y, constant = blur @ R, blur @ y, constant + np.log(np.diag(blur)).sum()
+    return Site(prior.Z[0][0].copy(), R, y), float(constant)
+
+
+def site_constant(prior: Prior, q: Posterior, sites: Sequence[Sites], expected: Array) -> Array:
+    """The `c` at which the sites give the GP's own prediction its expected log-likelihood."""
+    return expected - score(prior, project(prior, sites), q)[0]
+
+
+def function_moments(prior: Prior, q: Posterior) -> Array:
+    """Each function's level and its variance about it, over the inducing points: `[B, J, 2]`."""
+    Z = prior.Z[0]
+    nothing = np.zeros((len(Z), 0, 0))
+    view = Projection(prior, Rows(prior.structure, Z, nothing, nothing))
+    mean, var, _ = view.marginals(q, reducers(prior, q))
+    variance = np.maximum(mean.var(2) + var.mean(2), 1e-9 * prior.variances)
+    return np.stack([mean.mean(2), variance], -1)

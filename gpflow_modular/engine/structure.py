@@ -1,0 +1,158 @@
+"""Read a GP's blueprint as latents, functions and outputs that the engine can compute with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from gpflow import functions, inducing_variables, kernels, likelihoods
+
+from ..blueprint import Blueprint, Node, Slot, Tree, bind, describe, parts_of
+from ..errors import UnsupportedModelError
+from ..inputs import Array
+from ..likelihoods import HeterogeneousLikelihood
+from ..likelihoods.heterogeneous import function_count, output_likelihoods
+from .covariance import Pull, covariance_of, evaluate
+from .linalg import T
+from .traced import Gradients, Values
+
+
+class Field:
+    """A mean or a noise level: a constant in a slot, zero, or any GPflow function of the input."""
+
+    def __init__(self, source: Tree, method: Any = None) -> None:
+        is_node = isinstance(source, Node)
+        constant = source["c"] if is_node and source.cls is functions.Constant else source
+        self.slot = constant.index if isinstance(constant, Slot) else None
+        self.zero = is_node and source.cls is functions.Zero
+        self.source, self.method = source, method or _call
+
+    def __call__(self, values: Values, X: Array, columns: Sequence[int]) -> tuple[Array, Pull]:
+        """Some columns at `X`, `[B, columns, n]`; a single column stands for all."""
+        shape = len(X), len(columns), X.shape[1]
+        if self.zero:
+            return np.broadcast_to(0.0, shape), lambda G: {}
+        if self.slot is not None:
+            whole = values[self.slot].reshape(len(X), 1, -1)
+        else:
+            whole, pull_whole = evaluate(self.source, self.method, values, X)
+        chosen = [0] * len(columns) if whole.shape[2] == 1 else list(columns)
+
+        def pull(G: Array) -> Gradients:
+            gradient = np.zeros_like(whole)
+            for place, column in enumerate(chosen):
+                own = G[:, place]
+                gradient[..., column] += own if self.slot is None else own.sum(1, keepdims=True)
+            if self.slot is None:
+                return pull_whole(gradient)
+            return {self.slot: gradient.reshape(values[self.slot].shape)}
+
+        return np.broadcast_to(T(whole[..., chosen]), shape), pull
+
+
+def _call(function: Any, X: Any) -> Any:
+    return function(X)
+
+
+def _noise(likelihood: likelihoods.Gaussian, X: Any) -> Any:
+    return likelihood._variance(X) + 0 * X[:, :1]
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """One column of targets. `likelihood` has slots for parameters; `noise` is set if Gaussian."""
+
+    node: Node
+    likelihood: Any
+    functions: slice
+    noise: Field | None
+    column: int
+
+    def noise_at(self, values: Values, X: Array) -> tuple[Array, Pull]:
+        assert self.noise is not None
+        return self.noise(values, X, [self.column])
+
+
+class Structure:
+    """The layout of a tree `(kernel, mean, likelihood, Z of each latent)`."""
+
+    def __init__(self, tree: Tree, functions: int | None) -> None:
+        self.tree = tree
+        self.kernel, self.mean_node, self.likelihood, inducing = tree
+        self.inducing = [slot.index for slot in inducing]
+        self.latents = _latent_nodes(self.kernel, len(inducing))
+        self.covariances = [covariance_of(node) for node in self.latents]
+        self.mixing = _mixing_slot(tree)
+        self.functions = functions or len(inducing)
+        self.mean = Field(self.mean_node)
+        self.has_white = any(
+            getattr(p, "cls", None) is kernels.White for p in parts_of(self.kernel)
+        )
+
+        mixed = issubclass(self.likelihood.cls, HeterogeneousLikelihood)
+        self.outputs: list[Output] = []
+        start = 0
+        for d, part in enumerate(output_likelihoods(bind(self.likelihood), self.functions)):
+            node = self.likelihood["likelihoods"]["items"][d] if mixed else self.likelihood
+            noise = None
+            if node.cls is likelihoods.Gaussian:
+                constant = isinstance(node["variance"], Slot)
+                noise = Field(node["variance"]) if constant else Field(node, _noise)
+            own = slice(start, start := start + function_count(part))
+            self.outputs.append(Output(node, part, own, noise, 0 if mixed else d))
+        if start != self.functions or len(self.latents) != len(inducing):
+            raise UnsupportedModelError(
+                f"The likelihood needs {start} function(s), but the kernel gives {self.functions} "
+                f"from {len(self.latents)} latent(s). W must have one row for each function."
+            )
+
+    @property
+    def likelihoods(self) -> list[Any]:
+        return [output.likelihood for output in self.outputs]
+
+
+_structure = lru_cache(maxsize=256)(Structure)
+
+
+def structure_of(gp: Blueprint) -> Structure:
+    mixing = _mixing_slot(gp.tree)
+    return _structure(gp.tree, None if mixing is None else len(gp.values[mixing]))
+
+
+def describe_gp(
+    kernel: Any, mean: Any, likelihood: Any, inducing: Sequence[Any], sources: Any = None
+) -> Blueprint:
+    """The blueprint that `Structure` reads. `inducing` holds each latent's `Z`."""
+    return describe((kernel, mean, likelihood, tuple(inducing)), sources)
+
+
+def inducing_inputs(inducing: Any, latents: int) -> list[Any]:
+    """Each latent's `Z`, from any GPflow arrangement of inducing points."""
+    if isinstance(inducing, inducing_variables.MultioutputInducingVariables):
+        parts = list(inducing.inducing_variables)
+    else:
+        parts = [inducing]
+    if any(type(part) is not inducing_variables.InducingPoints for part in parts):
+        raise UnsupportedModelError(
+            f"Only inducing points are supported, not {type(parts[0]).__name__}."
+        )
+    return [part.Z for part in parts] * (latents if len(parts) == 1 else 1)
+
+
+def _mixing_slot(tree: Tree) -> int | None:
+    mixes = issubclass(tree[0].cls, kernels.LinearCoregionalization)
+    return tree[0]["W"].index if mixes else None
+
+
+def _latent_nodes(kernel: Node, count: int) -> list[Node]:
+    if issubclass(kernel.cls, kernels.LinearCoregionalization | kernels.SeparateIndependent):
+        return list(kernel["kernels"]["items"])
+    if issubclass(kernel.cls, kernels.SharedIndependent):
+        return [kernel["kernel"]] * count
+    if issubclass(kernel.cls, kernels.MultioutputKernel):
+        raise UnsupportedModelError(
+            f"{kernel.cls.__name__} is not supported: use ModularCoregionalization, "
+            "SeparateIndependent or SharedIndependent."
+        )
+    return [kernel] * count

@@ -1,0 +1,74 @@
+"""Run NumPy on all cores by splitting the work, rather than inside each matrix product.
+
+Kernels are elementwise, which BLAS threads cannot help, and the products are small enough that
+those threads mostly wait. One BLAS thread also gives the same digits on any number of cores.
+"""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_lock = threading.Lock()
+_limits: list[Any] = []
+_local = threading.local()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@cache
+def _workers() -> int:
+    """As many as BLAS was allowed, so that OMP_NUM_THREADS and its kin still hold."""
+    return min(max((lib["num_threads"] for lib in _blas().info()), default=os.cpu_count() or 1), 8)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_workers(), initializer=lambda: setattr(_local, "inside", True))
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """Hold BLAS to one thread, and let a trial step overflow quietly into NaN."""
+    with _lock:
+        _workers()
+        _limits.append(None if _limits else _blas().limit(limits=1))
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        with _lock:
+            if (limit := _limits.pop()) is not None:
+                limit.restore_original_limits()
+
+
+def each(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map` over threads, in order, with only a few results held at a time."""
+    if len(items) < 2 or _workers() == 1 or getattr(_local, "inside", False):
+        yield from map(function, items)
+        return
+    task = computing()(function)
+    running: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            running.append(_pool(os.getpid()).submit(task, item))
+            if len(running) > 2 * _workers():
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()

@@ -1,0 +1,94 @@
+"""Call any GPflow object, and its gradient, on NumPy arrays with batched hyperparameters.
+
+A function is traced once for each tree of classes, whatever the values and the number of rows.
+"""
+
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from check_shapes import disable_check_shapes
+
+from ..blueprint import Node, bind, slots_of
+from ..errors import UnsupportedModelError
+from ..inputs import Array
+
+Values = Sequence[Array]
+Gradients = dict[Any, Array]
+
+_tracing = threading.RLock()
+
+
+def accumulate(total: Gradients, part: Gradients) -> None:
+    for key, value in part.items():
+        total[key] = total[key] + value if key in total else value
+
+
+def call(node: Node, method: Callable[..., Any], values: Values, *inputs: Array) -> list[Array]:
+    """The outputs of `method(object, *inputs)` for each problem."""
+    return _run(node, method, values, inputs, None)
+
+
+def pull_back(
+    node: Node, method: Callable[..., Any], values: Values, inputs: Values, weights: Array
+) -> tuple[Array, list[Array], Gradients]:
+    """The output, and the gradient of `Σ weights · output` by input and by slot."""
+    output, *gradients = _run(node, method, values, inputs, weights)
+    by_slot = {slot.index: g for slot, g in zip(_slots(node), gradients[len(inputs) :])}
+    return output, gradients[: len(inputs)], by_slot
+
+
+_slots = lru_cache(maxsize=256)(slots_of)
+
+
+def _run(node: Node, method: Any, values: Values, inputs: Values, weights: Array | None) -> Any:
+    own = [values[slot.index] for slot in _slots(node)]
+    shapes = [(None,) * (x.ndim - 2) + x.shape[-1:] for x in inputs] + [v.shape[1:] for v in own]
+    arrays = [*inputs, *own]
+    if weights is not None:
+        arrays.append(weights)
+        shapes.append((None,) * (weights.ndim - 1))
+    many = len(inputs[0]) > 1
+    with _tracing:
+        function = _trace(node, method, tuple(shapes), len(inputs), weights is not None, many)
+    outputs = function(*(tf.constant(a if many else a[0], tf.float64) for a in arrays))
+    return [output.numpy() if many else np.asarray(output.numpy())[None] for output in outputs]
+
+
+@lru_cache(maxsize=256)
+def _trace(node: Node, method: Any, shapes: Any, count: int, gradient: bool, many: bool) -> Any:
+    indices = [slot.index for slot in slots_of(node)]
+
+    def forward(arrays: Sequence[tf.Tensor]) -> Any:
+        own = dict(zip(indices, arrays[count:]))
+        return method(bind(node, lambda slot: own[slot.index]), *arrays[:count])
+
+    def one(arrays: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        if not gradient:
+            return tf.nest.flatten(forward(arrays))
+        *sources, weights = arrays
+        output = forward(sources)
+        gradients = tf.gradients(output, sources, weights, unconnected_gradients="zero")
+        return [output, *map(tf.convert_to_tensor, gradients)]
+
+    def concrete(function: Any, lead: tuple[None, ...]) -> Any:
+        specs = [tf.TensorSpec((*lead, *shape), tf.float64) for shape in shapes]
+        return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+    try:
+        with disable_check_shapes():
+            single = concrete(lambda *arrays: one(arrays), ())
+    except (ValueError, IndexError) as error:
+        raise UnsupportedModelError(
+            f"This {node.cls.__name__} does not fit inputs with {shapes[0][-1]} column(s): check "
+            f"the shapes of its parameters and its active_dims. TensorFlow says: {error}"
+        ) from error
+    if not many:
+        return single
+    types = [tf.float64] * len(single.outputs)
+    return concrete(
+        lambda *a: tf.map_fn(lambda b: single(*b), a, fn_output_signature=types), (None,)
+    )

@@ -1,0 +1,1 @@
+"""The `.gpm` format: safetensors with a JSON header. No pickle, and no import by name."""

@@ -1,0 +1,7 @@
+"""The likelihoods that GPflow lacks. Every stock scalar likelihood works beside them."""
+
+from .continuous import Beta, Gamma, HetGaussian
+from .discrete import Bernoulli, Categorical
+from .heterogeneous import HeterogeneousLikelihood
+
+__all__ = ["Bernoulli", "Beta", "Categorical", "Gamma", "HetGaussian", "HeterogeneousLikelihood"]

@@ -1,0 +1,95 @@
+"""Likelihoods with one function for the mean and one for the spread."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+from gpflow.base import MeanAndVariance, TensorType
+from gpflow.likelihoods import MultiLatentLikelihood
+from gpflow.quadrature import NDiagGHQuadrature
+
+from .quadrature import expect, log_normal
+
+
+class _TwoFunctions(MultiLatentLikelihood):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(latent_dim=2, **options)
+
+    def _distribution(self, f: tf.Tensor, g: tf.Tensor) -> tfp.distributions.Distribution:
+        raise NotImplementedError
+
+    def _log_prob(self, X: TensorType, F: TensorType, Y: TensorType) -> tf.Tensor:
+        return self._distribution(F[..., 0], F[..., 1]).log_prob(Y[..., 0])
+
+    def _conditional_mean(self, X: TensorType, F: TensorType) -> tf.Tensor:
+        return self._distribution(F[..., :1], F[..., 1:]).mean()
+
+    def _conditional_variance(self, X: TensorType, F: TensorType) -> tf.Tensor:
+        return self._distribution(F[..., :1], F[..., 1:]).variance()
+
+
+class HetGaussian(_TwoFunctions):
+    """`y ~ N(f, exp g)`: a mean and a log variance."""
+
+    def _distribution(self, f: tf.Tensor, g: tf.Tensor) -> tfp.distributions.Distribution:
+        return tfp.distributions.Normal(f, tf.exp(g / 2))
+
+    def _variational_expectations(
+        self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
+    ) -> tf.Tensor:
+        squares = tf.square(Y[..., 0] - Fmu[..., 0]) + Fvar[..., 0]
+        precision = tf.exp(Fvar[..., 1] / 2 - Fmu[..., 1])
+        return -0.5 * (np.log(2 * np.pi) + Fmu[..., 1] + squares * precision)
+
+    def _predict_mean_and_var(
+        self, X: TensorType, Fmu: TensorType, Fvar: TensorType
+    ) -> MeanAndVariance:
+        return tf.identity(Fmu[..., :1]), Fvar[..., :1] + tf.exp(Fmu[..., 1:] + Fvar[..., 1:] / 2)
+
+    def _predict_log_density(
+        self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
+    ) -> tf.Tensor:
+        def given(g: tf.Tensor) -> tf.Tensor:
+            return log_normal(Y, Fmu[..., :1], Fvar[..., :1] + tf.exp(g))
+
+        return expect(given, Fmu[..., 1], Fvar[..., 1], log=True)
+
+
+class Gamma(_TwoFunctions):
+    """`y > 0`, with mean `exp f` and shape `exp g`."""
+
+    def _distribution(self, f: tf.Tensor, g: tf.Tensor) -> tfp.distributions.Distribution:
+        return tfp.distributions.Gamma(tf.exp(g), log_rate=g - f)
+
+    def _variational_expectations(
+        self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
+    ) -> tf.Tensor:
+        log_y, f, g = tf.math.log(Y[..., 0]), Fmu[..., 0], Fmu[..., 1]
+        shape = tf.exp(g + Fvar[..., 1] / 2)
+        normaliser = expect(lambda g: g * tf.exp(g) - tf.math.lgamma(tf.exp(g)), g, Fvar[..., 1])
+        return normaliser + shape * (log_y - f - tf.exp(log_y - f + Fvar[..., 0] / 2)) - log_y
+
+    def _predict_mean_and_var(
+        self, X: TensorType, Fmu: TensorType, Fvar: TensorType
+    ) -> MeanAndVariance:
+        mean = tf.exp(Fmu[..., :1] + Fvar[..., :1] / 2)
+        within = tf.exp(Fvar[..., :1] + Fvar[..., 1:] / 2 - Fmu[..., 1:])
+        return mean, tf.square(mean) * (tf.math.expm1(Fvar[..., :1]) + within)
+
+
+class Beta(_TwoFunctions):
+    """`0 < y < 1`, with mean `σ(f)` and precision `a + b = exp g`."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        # The log density is smooth in f and g, so training needs a quarter of prediction's grid.
+        self.training_quadrature = NDiagGHQuadrature(2, 10)
+
+    def _distribution(self, f: tf.Tensor, g: tf.Tensor) -> tfp.distributions.Distribution:
+        return tfp.distributions.Beta(tf.sigmoid(f) * tf.exp(g), tf.sigmoid(-f) * tf.exp(g))
+
+    def _variational_expectations(
+        self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
+    ) -> tf.Tensor:
+        return self.training_quadrature(self._quadrature_log_prob, Fmu, Fvar, X=X, Y=Y)[..., 0]

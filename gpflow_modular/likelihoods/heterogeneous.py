@@ -1,0 +1,110 @@
+"""One likelihood over outputs of mixed types."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+from gpflow.base import MeanAndVariance, TensorType
+from gpflow.likelihoods import Likelihood, MonteCarloLikelihood, SwitchedLikelihood
+
+from ..errors import ArgumentError, UnsupportedModelError, check_type
+
+
+class HeterogeneousLikelihood(Likelihood):
+    """`p(y | f) = Π_d p_d(y_d | f_d)`, where each part takes its own run of the functions.
+
+    `Y` is `[N, outputs]`, with NaN for "not observed". Predicted means and variances have one
+    column for each output, except that a `Categorical` has one for each class.
+
+    :param likelihoods: a list, or a dict by output name.
+    """
+
+    def __init__(self, likelihoods: Sequence[Likelihood] | Mapping[str, Likelihood]) -> None:
+        named = isinstance(likelihoods, Mapping)
+        parts = list(likelihoods.values() if isinstance(likelihoods, Mapping) else likelihoods)
+        if not parts or any(part is None or isinstance(part, type(self)) for part in parts):
+            raise ArgumentError("likelihoods must hold one plain likelihood for each output.")
+        for part in parts:
+            check_likelihood(part)
+        super().__init__(None, sum(map(function_count, parts)), len(parts))
+        self.likelihoods = parts
+        self.names = tuple(map(str, likelihoods)) if named else None
+
+    def _split(self, *tensors: TensorType) -> Iterator[tuple[Any, ...]]:
+        start = 0
+        for part in self.likelihoods:
+            stop = start + function_count(part)
+            yield part, *(tensor[..., start:stop] for tensor in tensors)
+            start = stop
+
+    def _observed_sum(self, method: str, X: TensorType, Y: TensorType, *F: TensorType) -> tf.Tensor:
+        """A method's sum over the parts, each called on its observed cells alone."""
+        Y = tf.cast(Y, tf.float64)
+        shape = tf.broadcast_dynamic_shape(tf.shape(F[0])[:-1], tf.shape(Y)[:-1])
+
+        def rows(tensor: TensorType, width: Any) -> tf.Tensor:
+            whole = tf.broadcast_to(tensor, tf.concat([shape, [width]], 0))
+            return tf.reshape(whole, [-1, width])
+
+        X, Y = rows(X, X.shape[-1] or tf.shape(X)[-1]), rows(Y, self.observation_dim)
+        total = tf.zeros_like(Y[:, 0])
+        for d, (part, *own) in enumerate(self._split(*(rows(f, self.latent_dim) for f in F))):
+            seen = tf.where(~tf.math.is_nan(Y[:, d]))
+            cells = [tf.gather_nd(tensor, seen) for tensor in (X, *own, Y[:, d : d + 1])]
+            total = tf.tensor_scatter_nd_add(total, seen, getattr(part, method)(*cells))
+        return tf.reshape(total, shape)
+
+    def _log_prob(self, X: TensorType, F: TensorType, Y: TensorType) -> tf.Tensor:
+        return self._observed_sum("log_prob", X, Y, F)
+
+    def _variational_expectations(
+        self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
+    ) -> tf.Tensor:
+        return self._observed_sum("variational_expectations", X, Y, Fmu, Fvar)
+
+    def _predict_log_density(
+        self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
+    ) -> tf.Tensor:
+        return self._observed_sum("predict_log_density", X, Y, Fmu, Fvar)
+
+    def _conditional_mean(self, X: TensorType, F: TensorType) -> tf.Tensor:
+        return tf.concat([part.conditional_mean(X, f) for part, f in self._split(F)], -1)
+
+    def _conditional_variance(self, X: TensorType, F: TensorType) -> tf.Tensor:
+        return tf.concat([part.conditional_variance(X, f) for part, f in self._split(F)], -1)
+
+    def _predict_mean_and_var(
+        self, X: TensorType, Fmu: TensorType, Fvar: TensorType
+    ) -> MeanAndVariance:
+        each = [part.predict_mean_and_var(X, m, v) for part, m, v in self._split(Fmu, Fvar)]
+        means, variances = zip(*each)
+        return tf.concat(means, -1), tf.concat(variances, -1)
+
+
+def function_count(likelihood: Likelihood) -> int:
+    return likelihood.latent_dim or 1
+
+
+def output_likelihoods(likelihood: Likelihood, functions: int) -> list[Likelihood]:
+    """One likelihood for each output. A scalar one serves as many as there are functions."""
+    if isinstance(likelihood, HeterogeneousLikelihood):
+        return list(likelihood.likelihoods)
+    return [likelihood] * (1 if likelihood.latent_dim else functions)
+
+
+def declared_outputs(likelihood: Likelihood) -> tuple[str, ...] | None:
+    named = isinstance(likelihood, HeterogeneousLikelihood) and likelihood.names
+    return tuple(likelihood.names) if named else None
+
+
+def check_likelihood(likelihood: Any) -> None:
+    check_type("likelihood", likelihood, Likelihood)
+    if isinstance(likelihood, SwitchedLikelihood):
+        raise UnsupportedModelError(
+            "SwitchedLikelihood is not supported: use HeterogeneousLikelihood."
+        )
+    if isinstance(likelihood, MonteCarloLikelihood):
+        raise UnsupportedModelError(
+            f"{type(likelihood).__name__} is a Monte Carlo likelihood, so its bound is random. "
+            "For classes, use gpflow_modular.likelihoods.Categorical."
+        )

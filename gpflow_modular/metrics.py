@@ -1,0 +1,71 @@
+"""Scores on held-out data. Each is a mean over rows, and skips targets that are NaN."""
+
+from typing import Any
+
+import numpy as np
+
+from .data import read_data
+from .errors import ArgumentError, DataError
+from .inputs import Array, as_array, as_numbers
+from .snapshot import Predicts
+
+__all__ = ["mae", "nlpd", "rmse"]
+
+
+def nlpd(model: Any, data: Any, variance: Any = None) -> float:
+    """The negative log predictive density, in nats a row.
+
+    Call `nlpd(model, (X, y))` for any module or GPflow model, or `nlpd(y, mean, variance)` for
+    Gaussian predictions, such as those of `ensemble_predict`.
+    """
+    if hasattr(model, "predict_log_density"):
+        X, Y = _rows(model, data)
+        own = (
+            model.snapshot().log_density(X, Y)
+            if isinstance(model, Predicts)
+            else model.predict_log_density((X, Y))
+        )
+        return -float(np.mean(own))
+    if variance is None:
+        raise ArgumentError("nlpd takes (model, data) or (y, mean, variance).")
+    y, mean, var = _cells(model, data, variance)
+    return float(np.mean(0.5 * (np.log(2 * np.pi * var) + (y - mean) ** 2 / var)))
+
+
+def rmse(y: Any, predicted: Any) -> float:
+    """The root mean squared error of `(y, predicted)`, or of `(model, (X, y))`."""
+    return float(np.sqrt(np.mean(_errors(y, predicted) ** 2)))
+
+
+def mae(y: Any, predicted: Any) -> float:
+    """The mean absolute error of `(y, predicted)`, or of `(model, (X, y))`."""
+    return float(np.mean(np.abs(_errors(y, predicted))))
+
+
+def _errors(first: Any, second: Any) -> Array:
+    if hasattr(first, "predict_y"):
+        X, Y = _rows(first, second)
+        first, second = Y, first.predict_y(X)[0]
+    y, predicted = _cells(first, second)
+    return y - predicted
+
+
+def _rows(model: Any, data: Any) -> tuple[Array, Array]:
+    if isinstance(model, Predicts):
+        own = model.snapshot()
+        rows = read_data(data, own.structure.likelihoods, own.columns, own.outputs).observed()
+    else:
+        rows = read_data(data, model.likelihood).observed()
+    return rows.X, rows.Y
+
+
+def _cells(*arrays: Any) -> list[Array]:
+    """The cells where the first array is observed. `[N]` and `[N, 1]` are the same shape."""
+    found = [as_array(array, "y") for array in arrays]
+    shapes = [array.shape[:-1] if array.shape[1:] == (1,) else array.shape for array in found]
+    if len(set(shapes)) > 1:
+        raise DataError(f"The targets and predictions differ in shape: {shapes}.")
+    cells = [as_numbers(array.ravel(), "y") for array in found]
+    if not (seen := ~np.isnan(cells[0])).any():
+        raise DataError("There are no targets to score: y is empty or all NaN.")
+    return [own[seen] for own in cells]

@@ -1,0 +1,1 @@
+"""The GPflow models, and what is built from many modules."""

@@ -1,0 +1,99 @@
+"""The pyramid: meta-GPs of frozen meta-GPs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gpflow
+import numpy as np
+
+from ..blueprint import Blueprint, describe
+from ..engine.threads import computing
+from ..errors import check_count
+from ..inputs import Array, Columns
+from ..modules.evidence import Evidence, as_modules
+from ..modules.freeze import freeze_evidence
+from ..modules.frozen import FrozenModule
+from ..progress import progress
+from ..snapshot import Snapshot
+from ..training.meta_fit import fit_meta, set_up
+from ..training.recipe import check_parts, read_inducing
+from ..training.single import Trainer
+from ..training.workers import Workers
+from .meta import MetaGP
+
+
+def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_options: Any) -> MetaGP:
+    """Merge modules that are near each other, `fan_in` at a time, up to one fitted `MetaGP`.
+
+    The top meta-GP holds frozen meta-GPs, so single modules can no longer be removed from it.
+
+    :param meta_options: as for `MetaGP`. A given kernel, mean and `Z*` start every level.
+    """
+    check_count("fan_in", fan_in, 2)
+    workers, evidence = Workers(executor), Evidence(as_modules(modules))
+    columns, level = evidence.columns, list(evidence.modules)
+    kernel, mean = meta_options.get("kernel"), meta_options.get("mean_function")
+    check_parts(kernel, mean, meta_options.get("likelihood"))
+    Z, _ = read_inducing(
+        meta_options.get("inducing_variable"), meta_options.get("num_inducing"), columns
+    )
+    # A kernel for all outputs does not fit a group that holds only some.
+    given = describe((kernel, mean) if len(evidence.members) == 1 else (None, None))
+    while len(level) > fan_in:
+        groups = _neighbours(level, columns, fan_in)
+        level = []
+        with progress("Merging", " groups", len(groups)) as bar:
+            for result in workers.map(
+                _merge_group, groups, columns, given, Z, gpflow.default_jitter()
+            ):
+                if isinstance(result, Exception):
+                    raise result
+                level.append(result)
+                bar.update()
+    return MetaGP(level, **meta_options).fit()
+
+
+@computing()
+def _merge_group(
+    modules: Sequence[FrozenModule],
+    columns: Columns,
+    given: Blueprint,
+    Z: Array | None,
+    jitter: float,
+) -> FrozenModule:
+    evidence = Evidence(modules, columns)
+    if len(modules) == 1 and modules[0].source.columns == columns:
+        return modules[0]
+    kernel, mean = given.constants(given.tree)
+    plan, gp, _ = set_up(evidence, jitter, kernel=kernel, mean_function=mean, inducing_variable=Z)
+    # A group's kernel only serves to interpolate its sites, which needs no converged fit.
+    trainer = Trainer(jitter, maxiter=8 if Z is None and kernel is None else 0)
+    gp, q = fit_meta(plan, gp, None, trainer)
+    return freeze_evidence(Snapshot(gp, jitter, q, columns, plan.outputs), evidence)
+
+
+def _neighbours(
+    modules: Sequence[FrozenModule], columns: Columns, fan_in: int
+) -> list[list[FrozenModule]]:
+    """Groups of at most `fan_in`, by halving along the column where the modules differ most."""
+
+    def place(module: FrozenModule) -> Array:
+        names = module.source.columns.names
+        Z = module.sites[0].Z
+        Z = Z[:, [names.index(name) for name in columns.names]] if names and columns.names else Z
+        return np.stack([Z.min(0), Z.max(0)])
+
+    low, high = np.stack([place(module) for module in modules], 1)
+    extent = high.max(0) - low.min(0)
+    centres = np.round((low + high - 2 * low.min(0)) / np.where(extent > 0, extent, 1), 9)
+
+    def split(own: Array, groups: int) -> list[Array]:
+        if groups == 1:
+            return [own]
+        widest = np.argmax(np.round(centres[own].std(0), 6))
+        own = own[np.lexsort((*centres[own].T, centres[own, widest]))]
+        cut = len(own) * (groups // 2) // groups
+        return split(own[:cut], groups // 2) + split(own[cut:], groups - groups // 2)
+
+    groups = split(np.arange(len(modules)), -(-len(modules) // fan_in))
+    return [[modules[k] for k in group] for group in groups]

@@ -1,0 +1,374 @@
+"""The meta-GP: one sparse GP over the evidence of many modules."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import gpflow
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from gpflow.inducing_variables import (
+    InducingPoints,
+    InducingVariables,
+    SharedIndependentInducingVariables,
+)
+from tensorflow.autograph.experimental import do_not_convert
+
+from ..blueprint import Blueprint, describe
+from ..engine.blocks import Sites
+from ..engine.bound import closed_form, statistics
+from ..engine.prior import Posterior, Prior
+from ..engine.projection import project
+from ..engine.structure import inducing_inputs, structure_of
+from ..engine.threads import computing
+from ..engine.traced import Gradients, accumulate
+from ..errors import (
+    IncompatibleModulesError,
+    NumericalError,
+    UnsupportedModelError,
+    check_count,
+    listing,
+)
+from ..kernels import covariance
+from ..likelihoods import HeterogeneousLikelihood
+from ..modules.evidence import Evidence, as_modules
+from ..modules.freeze import freeze_rows
+from ..modules.frozen import FrozenModule
+from ..modules.stock import Trained, read_model
+from ..posterior import Conditional, moments
+from ..training.meta_fit import Plan, fit_meta, set_up
+from ..training.noise import default_likelihood
+from .report import report
+from .svgp import ModularSVGP, Notes
+
+_TRAINED_OUTSIDE = (
+    "it was trained on rows by an outside optimiser, so it is unchecked; call fit(data), or fit() "
+    "to go back to the modules alone"
+)
+
+
+class MetaGP(ModularSVGP):
+    """A `ModularSVGP` whose bound holds the evidence of frozen modules, and optionally new rows.
+
+    Whatever is not given comes from the modules, and `q` starts at its optimum. Modules whose rows
+    overlap count those rows twice: that cannot be seen from the modules.
+
+    :param modules: a list of `FrozenModule`, or a dict whose keys become their names.
+    :param likelihood: for new rows and for predictions. A dict by output name may set some
+        outputs only, and may add outputs that no module covers.
+    :param num_inducing: the size of `Z*`. By default it grows until the modules are represented.
+    :param num_data: the number of new rows, to scale minibatches of them. Modules are never scaled.
+    """
+
+    @computing()
+    def __init__(
+        self,
+        modules: Any,
+        *,
+        kernel: Any = None,
+        likelihood: Any = None,
+        mean_function: Any = None,
+        num_inducing: int | None = None,
+        inducing_variable: Any = None,
+        num_latent_gps: int | None = None,
+        num_data: int | None = None,
+    ) -> None:
+        check_count("num_data", num_data)
+        plan, gp, likelihood = set_up(
+            Evidence(as_modules(modules)),
+            gpflow.default_jitter(),
+            kernel=kernel,
+            likelihood=likelihood,
+            mean_function=mean_function,
+            num_inducing=num_inducing,
+            inducing_variable=inducing_variable,
+            num_latent_gps=num_latent_gps,
+        )
+        kernel = kernel or gp.build(gp.tree[0])
+        if not isinstance(inducing_variable, InducingVariables):
+            inducing_variable = InducingPoints(gp.values[gp.tree[3][0].index])
+        sums = _sums(plan.evidence, plan, gp)
+        parts = (
+            kernel,
+            mean_function or gp.build(gp.tree[1]),
+            _with_defaults_built(likelihood, plan),
+            _wrapped(kernel, inducing_variable),
+            *_q_parameters(_solved(plan, gp, sums)),
+        )
+        self._take_parts(
+            parts, Notes(plan.evidence.columns, plan.outputs, plan.jitter), True, num_data
+        )
+        self._take_plan(plan, sums)
+
+    @property
+    def modules(self) -> tuple[FrozenModule, ...]:
+        return self._plan.evidence.modules
+
+    def fit(
+        self,
+        data: Any = None,
+        *,
+        maxiter: int = 1000,
+        batch_size: int | None = None,
+        verbose: bool | None = None,
+    ) -> "MetaGP":
+        """Train on the modules plus this `data`, if any. Rows of an earlier call are forgotten.
+
+        The rows are not stored. Their projection on `Z*` is, and `freeze`, `save`, `add` and
+        `remove` carry it on as one more module. A default `Z*` is chosen afresh, and may change size.
+        """
+        rows, plan = None if data is None else self._read(data), self._present_plan()
+        with self._training(maxiter, batch_size, verbose) as trainer:
+            if self._has_free_q():
+                self._adopt(*fit_meta(plan, self._describe(), rows, trainer))
+            else:
+                self._fit_with_scipy(rows, trainer)
+            self._take_plan(plan, new_rows=rows and freeze_rows(self.snapshot(), rows))
+        trainer.warn()
+        return self
+
+    @computing()
+    def add(self, modules: Any) -> "MetaGP":
+        """A new meta-GP with these modules too, and `q` solved again at the present kernel and `Z*`."""
+        new = [*self._carried(), *as_modules(modules)]
+        plan = self._present_plan()
+        evidence = plan.evidence.plus(new)
+        if unknown := [name for name in evidence.members if name not in plan.outputs]:
+            raise IncompatibleModulesError(
+                f"The meta-GP has the output(s) {listing(plan.outputs)}, not {listing(unknown)}. "
+                "To take in another output, build a new one: MetaGP([*meta.modules, module])."
+            )
+        if not new:
+            return self._over(evidence)
+        addition = Evidence(new, evidence.columns)
+        for name, part in zip(plan.outputs, self._schema()[2]):
+            addition.check_likelihood(name, part, "the meta-GP")
+        # The tempering of constant targets depends on all other modules.
+        whole = any(any(module.flat) for module in evidence.modules)
+        return self._over(evidence, None if whole else addition)
+
+    @computing()
+    def remove(self, name: str) -> "MetaGP":
+        """A new meta-GP without the named module, and `q` solved again."""
+        return self._over(self._plan.evidence.plus(self._carried()).minus(name))
+
+    @computing()
+    def report(self) -> pd.DataFrame:
+        """A row for each module: what it adds, and whether it can be trusted. See docs/trust.md."""
+        return report(self.snapshot(), self._plan.evidence, self._new_rows)
+
+    def disclosure_risks(self) -> tuple[str, ...]:
+        outside = [_TRAINED_OUTSIDE] if self._trained_outside() else []
+        rows = [f"the new rows: {risk}" for risk in self._notes.risks]
+        return (*self._plan.evidence.risks(), *rows, *outside)
+
+    @do_not_convert
+    def elbo(self, data: Any = None) -> tf.Tensor:
+        """`Σ_k E_q[log t_k] + Σ_n E_q[log p(y_n | f_n)] − KL[q ‖ p]`, over modules `k` and rows `n`."""
+        conditional = self._in_tensorflow()[0]
+        with tf.init_scope():
+            blocks, constant = self._cache.get("blocks", None, self._blocks)
+        bound = constant - self.prior_kl()
+        bound += sum(_site_term(conditional, self.mean_function, block) for block in blocks)
+        if data is None:
+            return bound
+        self._saw_rows = True
+        return bound + self._row_term(conditional, data)
+
+    def maximum_log_likelihood_objective(self, data: Any = None) -> tf.Tensor:
+        return self.elbo(data)
+
+    @do_not_convert
+    def training_loss(self, data: Any = None) -> tf.Tensor:
+        return super().training_loss(data)
+
+    def training_loss_closure(
+        self, data: Any = None, *, compile: bool = True
+    ) -> Callable[[], tf.Tensor]:
+        return super().training_loss_closure(data, compile=compile)
+
+    def _blocks(self) -> tuple[list[Sites], float]:
+        # Gradients keep every block alive, so here few large ones beat many small ones.
+        return self._plan.evidence.blocks(structure_of(self._describe()), self.outputs, 1)
+
+    def _take_plan(
+        self, plan: Plan, sums: Gradients | None = None, new_rows: FrozenModule | None = None
+    ) -> None:
+        self._plan, self._new_rows, self._saw_rows = plan, new_rows, False
+        self._placed = self._inducing_bytes()
+        self._note_checked(new_rows.risks if new_rows else ())
+        if sums is not None:
+            self._cache.get("sums", self._prior_parts(), lambda: sums)
+
+    def _present_plan(self) -> Plan:
+        """The plan, without the claim to a `Z*` that the user has since set."""
+        ours = self._inducing_bytes() == self._placed
+        return replace(self._plan, inducing=self._plan.inducing and ours)
+
+    def _inducing_bytes(self) -> bytes:
+        return np.asarray(inducing_inputs(self.inducing_variable, 1)[0]).tobytes()
+
+    def _prior_parts(self) -> tuple[Any, ...]:
+        return self.kernel, self.mean_function, self.inducing_variable
+
+    def _trained_outside(self) -> bool:
+        return self._saw_rows and not self._is_as_checked()
+
+    def _carried(self) -> list[FrozenModule]:
+        """The last fit's rows, as a module."""
+        if self._trained_outside():
+            raise UnsupportedModelError(
+                "This meta-GP was trained on rows by an outside optimiser, and their evidence would "
+                "be lost. Call fit(data) or freeze(data) to keep it, or fit() to drop it."
+            )
+        return [self._new_rows] if self._new_rows else []
+
+    def _over(self, evidence: Evidence, addition: Evidence | None = None) -> "MetaGP":
+        """A copy over other evidence. If that only adds to ours, just the `addition` is worked on."""
+        before, gp = self._present_plan(), self._describe()
+        if addition is None:
+            sums = _sums(evidence, before, gp)
+        else:
+            sums = dict(
+                self._cache.get(
+                    "sums", self._prior_parts(), lambda: _sums(before.evidence, before, gp)
+                )
+            )
+            accumulate(sums, _sums(addition, before, gp))
+        kernel, mean, likelihood, inducing = gpflow.utilities.deepcopy(self._parts()[:4])
+        mixed = isinstance(likelihood, HeterogeneousLikelihood)
+        noise = dict(before.noise)
+        for name, patches in before.noise.items():
+            members = (addition if addition and patches else evidence).members.get(name)
+            if members:
+                part, noise[name] = default_likelihood(
+                    members, not structure_of(gp).has_white, patches if addition else None
+                )
+                if mixed:
+                    likelihood.likelihoods[before.outputs.index(name)] = _built(part)
+                else:
+                    likelihood = _built(part)
+        plan = replace(before, evidence=evidence, noise=noise)
+        parts = kernel, mean, likelihood, inducing, *_q_parameters(_solved(plan, gp, sums))
+        meta = self._from_parts(
+            parts, replace(self._notes, columns=evidence.columns), True, self.num_data
+        )
+        meta._take_plan(plan, sums)
+        return meta
+
+    def _adopt(self, gp: Blueprint, q: Posterior) -> None:
+        if gp.tree[0] != self._describe().tree[0]:
+            self.kernel = gp.build(gp.tree[0])
+        if q.mean.shape[2] != self.q_mu.shape[0]:
+            self.inducing_variable = _wrapped(
+                self.kernel, InducingPoints(gp.values[gp.tree[3][0].index])
+            )
+            self.q_mu, self.q_sqrt = _q_parameters(q)
+        super()._adopt(gp, q)
+
+    _KIND = "meta"
+
+    def record(self) -> dict[str, Any]:
+        plan = self._present_plan()
+        modules = *self.modules, *([self._new_rows] if self._new_rows else [])
+        return super().record() | {
+            "modules": [module.record() for module in modules],
+            "defaults": (
+                plan.kernel,
+                plan.mean,
+                plan.inducing,
+                plan.num_inducing,
+                tuple(plan.noise),
+            ),
+            "trained_outside": self._trained_outside(),
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Any:
+        meta = super().from_record(record)
+        modules = [FrozenModule.from_record(own) for own in record["modules"]]
+        *defaults, noise = record["defaults"]
+        notes = meta._notes
+        evidence = Evidence(modules, notes.columns)
+        meta._take_plan(Plan(evidence, meta.outputs, notes.jitter, *defaults, dict.fromkeys(noise)))
+        if record["trained_outside"]:
+            meta._saw_rows, meta._notes = True, replace(meta._notes, checked="")
+        return meta
+
+    def _facts(self) -> dict[str, Any]:
+        rows = sum(module.num_data or 0 for module in self.modules)
+        new = {"new_rows": self._new_rows.num_data} if self._new_rows else {}
+        return {"modules": len(self.modules), "rows": rows, **new, **super()._facts()}
+
+
+@read_model.register
+def _(model: MetaGP, with_data: bool) -> Trained:
+    evidence = model._plan.evidence.plus([] if with_data else model._carried())
+    return Trained(model.snapshot(), model.outputs, evidence=evidence)
+
+
+def _site_term(conditional: Conditional, mean_function: Any, block: Sites) -> tf.Tensor:
+    """`−½‖y − R m‖² − ½ tr(R S Rᵀ)`, summed over a block of sites."""
+    Z, R, points = tf.constant(block.Z[0]), tf.constant(block.R[0]), tf.constant(block.points[0])
+    count, rank, size = R.shape
+    mean = mean_function(points)
+    mean = tf.reshape(mean[:, tf.minimum(block.function, tf.shape(mean)[1] - 1)], [count, size])
+    mean, trace = tf.reshape(tf.linalg.matvec(R, mean), [1, -1]), 0.0
+    for q in [block.function] if conditional.W is None else range(len(conditional.Z)):
+        kernel, weight = (
+            conditional.kernels[q],
+            1.0 if conditional.W is None else conditional.W[block.function, q],
+        )
+        K = tf.reshape(
+            tf.transpose(covariance(kernel, conditional.Z[q], points)), [count, size, -1]
+        )
+        own, removed = moments(
+            tf.transpose(tf.reshape(R @ K, [count * rank, -1])), *conditional.factors[q]
+        )
+        mean += weight * own
+        trace += weight**2 * (
+            tf.reduce_sum(block.precision[0] * covariance(kernel, Z)) - tf.reduce_sum(removed)
+        )
+    return -0.5 * (tf.reduce_sum(tf.square(block.y.ravel() - mean)) + trace)
+
+
+def _sums(evidence: Evidence, plan: Plan, gp: Blueprint) -> Gradients:
+    prior = Prior.of(gp, plan.jitter)
+    return statistics(project(prior, evidence.blocks(prior.structure, plan.outputs, prior.size)[0]))
+
+
+def _solved(plan: Plan, gp: Blueprint, sums: Gradients) -> Posterior:
+    q, _ = closed_form(Prior.of(gp, plan.jitter), sums)
+    if not q.is_finite().all():
+        raise NumericalError(
+            "The posterior is not finite: check that the kernel suits the modules' units."
+        )
+    return q
+
+
+def _q_parameters(q: Posterior) -> tuple[gpflow.Parameter, gpflow.Parameter]:
+    return gpflow.Parameter(q.mean[0].T), gpflow.Parameter(
+        q.root[0], transform=gpflow.utilities.triangular()
+    )
+
+
+def _wrapped(kernel: Any, inducing: InducingVariables) -> InducingVariables:
+    several = isinstance(kernel, gpflow.kernels.MultioutputKernel) and isinstance(
+        inducing, InducingPoints
+    )
+    return SharedIndependentInducingVariables(inducing) if several else inducing
+
+
+def _built(sketched: Any) -> Any:
+    blueprint = describe(sketched)
+    return blueprint.build(blueprint.tree)
+
+
+def _with_defaults_built(likelihood: Any, plan: Plan) -> Any:
+    if not isinstance(likelihood, HeterogeneousLikelihood):
+        return _built(likelihood) if plan.noise else likelihood
+    for d, name in enumerate(plan.outputs):
+        if name in plan.noise:
+            likelihood.likelihoods[d] = _built(likelihood.likelihoods[d])
+    return likelihood

@@ -1,0 +1,190 @@
+"""What each module adds to a meta-GP, and whether it agrees with the others. No data is needed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ..engine.blocks import Site, Sites
+from ..engine.linalg import T, cholesky, invert_lower
+from ..engine.prior import Prior
+from ..engine.projection import Projection
+from ..engine.threads import each
+from ..inputs import Array, spread
+from ..modules.evidence import Evidence
+from ..modules.frozen import FrozenModule
+from ..snapshot import Snapshot
+
+# The chance that a clean set of modules raises any flag.
+_FALSE_ALARMS = 0.01
+_MOST_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """Modules of one shape, as `y = A v + e` with `v` the whitened inducing values.
+
+    `A` is `[K, r, Q M]`; `missed [K, r, r]` is the covariance of what `Z*` does not represent.
+    """
+
+    A: Array
+    y: Array
+    missed: Array
+    rank: Array
+
+
+def report(snapshot: Snapshot, evidence: Evidence, new_rows: FrozenModule | None) -> pd.DataFrame:
+    count, prior = len(evidence.modules), snapshot.prior
+    evidence = evidence.plus([new_rows] if new_rows else [])
+    own: dict[str, dict[int, Site]] = {module.name: {} for module in evidence.modules}
+    for name, output in zip(snapshot.outputs, prior.structure.outputs):
+        for member, sites in zip(evidence.members.get(name, []), evidence.sites(name)):
+            own[member.module.name].update(enumerate(sites, output.functions.start))
+    sites = list(own.values())
+    groups = _groups(sites, prior.size)
+
+    def see(group: list[int]) -> _Seen:
+        return _see(prior, [sites[k] for k in group])
+
+    def sums(kept: Array) -> tuple[Array, Array]:
+        """`L⁻ᵀ` with `L Lᵀ = B`, and the posterior mean, given the modules kept."""
+
+        def of(group: list[int]) -> tuple[Array, Array]:
+            seen = see(group)
+            A, y = seen.A[kept[group]].reshape(-1, seen.A.shape[2]), seen.y[kept[group]].ravel()
+            return A.T @ A, y @ A
+
+        precision, shift = np.eye(prior.size * len(prior.Z)), np.zeros(prior.size * len(prior.Z))
+        for own_precision, own_shift in each(of, groups):
+            precision += own_precision
+            shift += own_shift
+        root = invert_lower(cholesky(precision[None]))[0].T
+        return root, root @ (shift @ root)
+
+    def measure(kept: Array) -> Array:
+        root, mean = sums(kept)
+        table = np.empty((4, len(sites)))
+        for group, found in zip(
+            groups, each(lambda g: _measure(see(g), root, mean, kept[g]), groups)
+        ):
+            table[:, group] = found
+        return table
+
+    # One bad module makes its honest neighbours look wrong, so the worst are set aside in turn.
+    kept, threshold = np.ones(len(sites), bool), -special.ndtri(_FALSE_ALARMS / count)
+    information, influence, conflict, unrepresented = measure(kept)
+    for _ in range(min(_MOST_ROUNDS, (count - 1) // 2)):
+        worst = np.argmax(np.where(kept, conflict, -np.inf))
+        if conflict[worst] <= threshold:
+            break
+        kept[worst] = False
+        conflict = measure(kept)[2]
+
+    table = pd.DataFrame(
+        {
+            "rows": pd.array([module.num_data for module in evidence.modules], "Int64"),
+            "information": information,
+            "influence": influence,
+            "conflict": conflict,
+            "flagged": conflict > threshold,
+            "unrepresented": unrepresented,
+            "coarse": False,
+        },
+        pd.Index(list(own), name="module"),
+    )
+    coarse = np.zeros(len(sites), bool)
+    for group, found in zip(
+        groups, each(lambda g: _coarse(snapshot, [sites[k] for k in g]), groups)
+    ):
+        coarse[group] = found
+    return table.assign(coarse=coarse).iloc[:count]
+
+
+def _groups(sites: Sequence[dict[int, Site]], inducing: int) -> list[list[int]]:
+    alike: dict[tuple[tuple[int, int], ...], list[int]] = {}
+    for k, own in enumerate(sites):
+        alike.setdefault(tuple((j, len(site.Z)) for j, site in own.items()), []).append(k)
+    groups = []
+    for shape, own_modules in alike.items():
+        step = max(2048 // sum(size for _, size in shape), 1)
+        groups += [own_modules[i : i + step] for i in range(0, len(own_modules), step)]
+    return groups
+
+
+def _within(prior: Prior, function: int, Z: Array) -> Array:
+    """A function's prior covariance on each of a stack of point sets `[K, m, D]`."""
+    return sum(
+        prior.W[0, function, q] ** 2
+        * prior.structure.covariances[q].within(prior.values, Z[None])[0][0]
+        for q in prior.latents_of([function])
+    )
+
+
+def _see(prior: Prior, modules: Sequence[dict[int, Site]]) -> _Seen:
+    blocks = [Sites.stack(j, [own[j] for own in modules]) for j in modules[0]]
+    ends = np.cumsum([block.y.shape[2] for block in blocks])
+    A = np.zeros((len(modules), ends[-1], len(prior.Z), prior.size))
+    y, missed = np.zeros(A.shape[:2]), np.zeros((len(modules), ends[-1], ends[-1]))
+    for block, end in zip(blocks, ends):
+        view, R, rows = Projection(prior, block), block.R[0], slice(end - block.y.shape[2], end)
+        for q, own in zip(view.latents, view.A):
+            A[:, rows, q] = prior.W[0, block.function, q] * own[0].T.reshape(*R.shape[:2], -1)
+        y[:, rows] = block.y[0] - view.mean.reshape(R.shape[:2])
+        flat = A[:, rows].reshape(*R.shape[:2], -1)
+        missed[:, rows, rows] = R @ _within(prior, block.function, block.Z[0]) @ T(R) - flat @ T(
+            flat
+        )
+    rank = np.array([sum(len(site.y) for site in own.values()) for own in modules])
+    return _Seen(A.reshape(*y.shape, -1), y, missed, rank)
+
+
+def _measure(seen: _Seen, root: Array, mean: Array, kept: Array) -> Array:
+    """Information, influence, conflict and the unrepresented share, `[4, K]`."""
+    whitened = (seen.A.reshape(-1, len(root)) @ root).reshape(seen.A.shape)
+    leverage, directions = np.linalg.eigh(whitened @ T(whitened))
+    residual = ((seen.y - seen.A @ mean)[:, None] @ directions)[:, 0]
+    # The variance of each pseudo-observation given the other modules, beside its unit noise.
+    inflation = np.where(kept[:, None], 1 / np.maximum(1 - leverage, 1e-15), 1 + leverage)
+    surprise = np.where(kept[:, None], inflation, 1) * residual
+    scale = np.sqrt(inflation)
+    extra = T(directions) @ seen.missed @ directions / scale[:, None] / scale[..., None]
+    scores = np.linalg.solve(np.eye(len(scale[0])) + extra, (surprise / scale)[..., None])[..., 0]
+    chi2 = np.maximum(np.sum(scores * surprise / scale, 1), 0)
+    # Wilson and Hilferty's cube root makes chi-squared all but normal, far into the tail.
+    ninth = 2 / (9 * seen.rank)
+    conflict = (np.cbrt(chi2 / seen.rank) - 1 + ninth) / np.sqrt(ninth)
+    missed = np.maximum(np.einsum("kii->k", seen.missed), 0)
+    return np.stack(
+        [
+            0.5 * np.log(inflation).sum(1),
+            np.sqrt(np.maximum(np.sum(leverage * surprise**2, 1), 0)),
+            conflict,
+            missed / (missed + np.sum(seen.A**2, (1, 2))),
+        ]
+    )
+
+
+def _coarse(snapshot: Snapshot, modules: Sequence[dict[int, Site]]) -> Array:
+    """Whether, between a module's own inducing points, the meta-GP's kernel lets `f` stray from
+    their interpolation by more than the meta-GP's claimed sd, and by over 3% of the prior sd."""
+    coarse = np.zeros(len(modules), bool)
+    for function in modules[0]:
+        Z = np.stack([own[function].Z for own in modules])
+        if (size := Z.shape[1]) < 2:
+            continue
+        scaled = (Z - Z[:, :1]) / np.where((sd := spread(Z)) > 0, sd, 1)[:, None]
+        gaps = (
+            np.sum(scaled**2, 2)[:, None] - 2 * scaled @ T(scaled) + np.diag(np.full(size, np.inf))
+        )
+        between = (Z + np.take_along_axis(Z, gaps.argmin(2)[..., None], 1)) / 2
+        K = _within(snapshot.prior, function, np.concatenate([Z, between], 1))
+        variance = snapshot.prior.variances[0, function]
+        own = invert_lower(cholesky(K[:, :size, :size] + 1e-8 * variance * np.eye(size)))
+        stray = np.einsum("kii->k", K[:, size:, size:]) - np.sum(
+            (own @ K[:, :size, size:]) ** 2, (1, 2)
+        )
+        claimed = snapshot.predict_f(between.reshape(-1, Z.shape[2]))[1][:, function]
+        coarse |= stray / size > np.maximum(claimed.reshape(len(Z), -1).mean(1), 1e-3 * variance)
+    return coarse

@@ -1,0 +1,1 @@
+"""Frozen modules: what they hold, how a model becomes one, and how they add up as evidence."""

@@ -1,0 +1,90 @@
+"""Make modules from a batch of trained GPs and the evidence behind them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..blueprint import Blueprint
+from ..data import Dataset
+from ..engine.blocks import Block, Rows, Site, block_length
+from ..engine.prior import Posterior, Prior
+from ..engine.sites import condense, function_moments, matching_factors, site_constant
+from ..engine.structure import Structure
+from ..errors import NumericalError
+from ..inputs import Array, Columns
+from ..snapshot import Snapshot
+from .disclosure import risks_of
+from .frozen import FrozenModule, all_inputs, identify
+
+
+def row_blocks(
+    structure: Structure, data: Dataset, inducing: int, length: int | None = None
+) -> list[Rows]:
+    return Rows.split(structure, data.X[None], data.Y[None], length or block_length(inducing))
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """A batch's sites and what else its modules need. `constant`, `elbo` and `leverage` are by problem."""
+
+    prior: Prior
+    q: Posterior
+    sites: list[tuple[Site, ...]]
+    constant: Array
+    elbo: Array
+    leverage: Array
+    moments: Array
+    tree: Any
+
+    @classmethod
+    def of_sites(
+        cls, prior: Prior, q: Posterior, sites: Any, constant: Any, elbo: Any, leverage: Any
+    ) -> "Assembly":
+        tree = prior.blueprint().plain_tree()
+        return cls(prior, q, sites, constant, elbo, leverage, function_moments(prior, q), tree)
+
+    @classmethod
+    def of(
+        cls, prior: Prior, q: Posterior, blocks: Sequence[Block], constant: float = 0.0
+    ) -> "Assembly":
+        """:param constant: the sum of the `c` of any sites among the blocks."""
+        expected, factors = matching_factors(prior, q, blocks)
+        expected = expected + constant
+        condensed = condense(prior, blocks, factors)
+        sites = [condensed.of(problem) for problem in range(prior.count)]
+        own = site_constant(prior, q, condensed.sites, expected)
+        return cls.of_sites(prior, q, sites, own, expected - q.kl(), condensed.leverage)
+
+    def row_facts(self, problem: int, data: Dataset, off_rows: bool = False) -> dict[str, Any]:
+        """What a module records of the rows that it was made from."""
+        observed = len(data.Y) - np.isnan(data.Y).sum(0)
+        Z, leverage = all_inputs(self.sites[problem]), self.leverage[problem]
+        return {
+            "num_data": len(data.X),
+            "rows": tuple(observed.tolist()),
+            "flat": tuple((np.fmax.reduce(data.Y) == np.fmin.reduce(data.Y)).tolist()),
+            "risks": risks_of(data.X, observed, Z, leverage, off_rows),
+        }
+
+    def module(
+        self,
+        problem: int,
+        name: str | None,
+        columns: Columns,
+        outputs: tuple[str, ...],
+        **facts: Any,
+    ) -> FrozenModule:
+        constant, elbo = float(self.constant[problem]), float(self.elbo[problem])
+        if not np.isfinite(constant + elbo):
+            raise NumericalError(
+                "The bound is not finite. Check that the kernel, mean and likelihood suit the "
+                "scale of the data."
+            )
+        gp = Blueprint(self.tree, tuple(np.array(value[problem]) for value in self.prior.values))
+        source = Snapshot(gp, self.prior.jitter, self.q.take(problem), columns, outputs)
+        sites, moments = self.sites[problem], self.moments[problem].copy()
+        return FrozenModule(
+            *identify(sites, name), source, sites, constant, elbo, moments=moments, **facts
+        )

@@ -1,0 +1,184 @@
+"""The frozen module."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from ..display import Described
+from ..engine.blocks import Site
+from ..engine.prior import Posterior
+from ..errors import ArgumentError
+from ..files.container import PathLike, write_file
+from ..inputs import Array, Columns
+from ..snapshot import Predicts, Snapshot
+from .disclosure import guard
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FrozenModule(Predicts, Described):
+    """A trained GP without its data: evidence for a `MetaGP`, and a predictor in its own right.
+
+    Make one with `fit_module` or `freeze`. It is immutable and picklable.
+    """
+
+    name: str
+    identity: str
+    source: Snapshot
+    # One for each function. `constant` is the sum of their `c`.
+    sites: tuple[Site, ...]
+    constant: float
+    elbo: float
+    # The rows behind it, if known, and the number for each output.
+    num_data: int | None
+    rows: tuple[int, ...]
+    # Each function's level and variance over the module's region, `[J, 2]`.
+    moments: Array
+    # The outputs whose targets were all equal, which leaves their noise unknown.
+    flat: tuple[bool, ...]
+    # The identity and name of every module whose evidence this one holds.
+    lineage: tuple[tuple[str, str], ...] = ()
+    risks: tuple[str, ...] = ()
+    withheld: int = 0
+
+    def __post_init__(self) -> None:
+        own = [array for site in self.sites for array in (site.Z, site.R, site.y)]
+        for array in (
+            *own,
+            self.moments,
+            *self.source.gp.values,
+            self.source.q.mean,
+            self.source.q.root,
+        ):
+            array.flags.writeable = False
+
+    def __reduce__(self) -> Any:
+        return FrozenModule, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __deepcopy__(self, memo: Any) -> "FrozenModule":
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FrozenModule) and (self.identity, self.name) == (
+            other.identity,
+            other.name,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.source.outputs
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The inputs' names, in the order that arrays must have; None if it only met arrays."""
+        return self.source.columns.names
+
+    @property
+    def Z(self) -> Array:
+        """The inducing inputs `[M, D]`, in raw units."""
+        return all_inputs(self.sites)
+
+    @property
+    def kernel(self) -> Any:
+        """A new copy of the source's kernel; likewise `mean_function` and `likelihood`."""
+        return self.source.gp.build(self.source.structure.kernel)
+
+    @property
+    def mean_function(self) -> Any:
+        return self.source.gp.build(self.source.structure.mean_node)
+
+    @property
+    def likelihood(self) -> Any:
+        return self.source.gp.build(self.source.structure.likelihood)
+
+    def snapshot(self) -> Snapshot:
+        return self.source
+
+    def disclosure_risks(self) -> tuple[str, ...]:
+        """Why a file of this module could give back rows. Empty if it passes the guard."""
+        return self.risks
+
+    def renamed(self, name: str) -> "FrozenModule":
+        """The same evidence under another name."""
+        return self if name == self.name else replace(self, name=checked_name(name))
+
+    def save(self, path: PathLike, *, allow_disclosure: bool = False) -> None:
+        """Write one `.gpm` file. Raises `DisclosureError` if it could give back rows."""
+        guard(f"Module {self.name!r}", self.risks, allow_disclosure)
+        write_file(path, "module", self.record())
+
+    def record(self) -> dict[str, Any]:
+        source = self.source
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {
+            "sites": [(site.Z, site.R, site.y) for site in self.sites],
+            "source": {
+                "gp": source.gp,
+                "jitter": source.jitter,
+                "q": (source.q.mean, source.q.root),
+                "columns": (source.columns.count, source.columns.names),
+                "outputs": source.outputs,
+            },
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "FrozenModule":
+        own = record["source"]
+        q, columns = Posterior(*own["q"]), Columns(*own["columns"])
+        source = Snapshot(own["gp"], own["jitter"], q, columns, own["outputs"])
+        module = cls(
+            **record | {"source": source, "sites": tuple(Site(*s) for s in record["sites"])}
+        )
+        structure, (_, Q, M) = source.structure, q.mean.shape
+        if not (
+            len(module.sites) == structure.functions == len(module.moments)
+            and len(module.outputs)
+            == len(structure.outputs)
+            == len(module.rows)
+            == len(module.flat)
+            and [source.gp.values[i].shape for i in structure.inducing] == [(M, columns.count)] * Q
+            and q.root.shape in ((1, Q, M, M), (1, Q, M, 0))
+            and all((*s.R.shape, columns.count) == (*s.y.shape, *s.Z.shape) for s in module.sites)
+            and all(
+                isinstance(n, str) for n in (module.name, *module.outputs, *(columns.names or ()))
+            )
+        ):
+            raise ValueError("its arrays do not fit together")
+        return module
+
+    def _facts(self) -> dict[str, Any]:
+        kinds = (type(likelihood).__name__ for likelihood in self.source.structure.likelihoods)
+        facts = {
+            "name": self.name,
+            "outputs": dict(zip(self.outputs, kinds)),
+            "inputs": self.columns or self.source.columns.count,
+            "rows": self.num_data,
+            "inducing": len(self.Z),
+            "kernel": self.source.structure.kernel.cls.__name__,
+        }
+        return facts | ({"withheld": self.withheld} if self.withheld else {})
+
+
+def all_inputs(sites: Sequence[Site]) -> Array:
+    if all(site.Z is sites[0].Z or np.array_equal(site.Z, sites[0].Z) for site in sites):
+        return sites[0].Z
+    return np.unique(np.concatenate([site.Z for site in sites]), axis=0)
+
+
+def checked_name(name: Any) -> Any:
+    if name is not None and not (isinstance(name, str) and name):
+        raise ArgumentError(f"name must be a non-empty text, not {name!r}.")
+    return name
+
+
+def identify(sites: Sequence[Site], name: str | None) -> tuple[str, str]:
+    """A module's name, and its identity: a hash of its sites and of the name it was given."""
+    digest = hashlib.sha256((name or "").encode(errors="surrogatepass"))
+    for site in sites:
+        digest.update(site.Z.tobytes() + site.R.tobytes() + site.y.tobytes())
+    identity = digest.hexdigest()[:32]
+    return name or identity[:12], identity

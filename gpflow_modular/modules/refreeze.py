@@ -1,0 +1,84 @@
+"""A site's next round, for sites that can answer more than once."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..blueprint import parts_of
+from ..data import read_data
+from ..engine.bound import solve
+from ..engine.sites import condense, matching_factors, site_constant
+from ..engine.structure import describe_gp
+from ..engine.threads import computing
+from ..errors import ArgumentError, DataError, IncompatibleModulesError, check_type, listing
+from ..functions import LocalNoise, Selected
+from ..kernels import latent_kernels, mixed
+from ..likelihoods import HeterogeneousLikelihood
+from ..snapshot import Predicts, Snapshot
+from .assemble import Assembly, row_blocks
+from .evidence import Evidence
+from .frozen import FrozenModule
+
+
+@computing()
+def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5) -> FrozenModule:
+    """A module that replaces `module`: its rows, taken at the meta-GP's `q`, `Z` and kernel.
+
+    :param meta: the `MetaGP`, or the module that freezing it gives.
+    :param data: the rows that `module` was made from, in raw units.
+    :param damping: the share of the old site that is kept. Use 0 for Gaussian targets, where one
+        round is exact. Undamped rounds can diverge where sites hold different classes.
+    """
+    check_type("module", module, FrozenModule)
+    if not isinstance(meta, Predicts):
+        raise ArgumentError(f"meta must be a MetaGP or a frozen one, not a {type(meta).__name__}.")
+    if not 0 <= damping < 1:
+        raise ArgumentError(f"damping must be from 0 up to but not including 1, not {damping!r}.")
+    old = Evidence([module], meta.snapshot().columns)
+    at = _as_seen_by(module, old, meta.snapshot())
+    prior, structure = at.prior, at.structure
+    own = module.source
+    rows = read_data(data, own.structure.likelihoods, own.columns, module.outputs).observed()
+    if order := next(iter(old.members.values()))[0].order:
+        rows = replace(rows, X=rows.X[:, order])
+    if module.num_data and len(rows.X) < module.num_data:
+        raise DataError(
+            f"data has {len(rows.X)} rows, but module {module.name!r} was made from "
+            f"{module.num_data}. Pass all of them, in raw units."
+        )
+
+    blocks = row_blocks(structure, rows, prior.size)
+    expected, factors = matching_factors(prior, at.q, blocks)
+    kept, _ = old.blocks(structure, module.outputs, prior.size) if damping else ([], 0)
+    factors = [(1 - damping) * f for f in factors] + [damping * b.factors([], None) for b in kept]
+    condensed = condense(prior, [*blocks, *kept], factors)
+    constant = site_constant(prior, at.q, condensed.sites, expected)
+    alone = solve(prior, condensed.sites)
+    assembly = Assembly.of_sites(
+        prior, alone.q, [condensed.of(0)], constant, alone.value + constant, condensed.leverage
+    )
+    facts = assembly.row_facts(0, rows)
+    # The first round's identity stays in the lineage, so that no two rounds are merged together.
+    lineage = module.lineage or ((module.identity, module.name),)
+    return assembly.module(0, module.name, at.columns, module.outputs, lineage=lineage, **facts)
+
+
+def _as_seen_by(module: FrozenModule, evidence: Evidence, meta: Snapshot) -> Snapshot:
+    """The meta-GP cut down to the module's outputs. A site keeps its own noise if sites differ."""
+    if missing := [name for name in module.outputs if name not in meta.outputs]:
+        raise IncompatibleModulesError(
+            f"meta lacks module {module.name!r}'s output {listing(missing)}."
+        )
+    kernel, mean, _, inducing = meta.gp.sketch(meta.gp.tree)
+    parts, functions = [], []
+    for name, own in zip(module.outputs, module.source.structure.outputs):
+        output = meta.structure.outputs[meta.outputs.index(name)]
+        evidence.check_likelihood(name, output.likelihood, "the meta-GP")
+        local = any(getattr(part, "cls", None) is LocalNoise for part in parts_of(output.node))
+        parts.append(module.source.gp.sketch(own.node) if local else meta.gp.sketch(output.node))
+        functions += range(output.functions.start, output.functions.stop)
+    if functions != list(range(meta.structure.functions)):
+        kernel = mixed(latent_kernels(kernel, len(inducing)), meta.prior.W[0, functions])
+        mean = Selected(mean, meta.structure.functions, functions)
+    likelihood = HeterogeneousLikelihood(parts) if len(parts) > 1 else parts[0]
+    gp = describe_gp(kernel, mean, likelihood, inducing)
+    return Snapshot(gp, meta.jitter, meta.q, meta.columns, module.outputs)

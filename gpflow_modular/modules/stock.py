@@ -1,0 +1,135 @@
+"""Read a GPflow model into a snapshot, without changing it."""
+
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any
+
+import gpflow
+import numpy as np
+from gpflow import kernels, models
+
+from ..blueprint import Blueprint, free
+from ..data import Dataset, default_outputs
+from ..engine.bound import solve
+from ..engine.linalg import T
+from ..engine.prior import Jitter, Posterior, Prior
+from ..engine.structure import describe_gp, inducing_inputs
+from ..errors import UnsupportedModelError
+from ..inputs import Array, Columns
+from ..kernels import ModularCoregionalization
+from ..likelihoods.heterogeneous import check_likelihood, declared_outputs
+from ..snapshot import Snapshot
+from .assemble import row_blocks
+from .evidence import Evidence
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A model as freezing sees it."""
+
+    snapshot: Snapshot
+    # The outputs' names, unless they are only defaults.
+    outputs: tuple[str, ...] | None
+    num_data: int | None = None
+    # The rows that the model itself holds, and whether its inducing points are those rows.
+    data: tuple[Array, Array] | None = None
+    on_rows: bool = False
+    # The modules of a meta-GP.
+    evidence: Evidence | None = None
+
+
+@singledispatch
+def read_model(model: Any, with_data: bool) -> Trained:
+    """:param with_data: whether rows are being given with it."""
+    raise UnsupportedModelError(
+        f"model is a {type(model).__name__}, but freeze takes a GPflow SVGP, SGPR, GPR or VGP."
+    )
+
+
+def whitened(prior: Prior, q_mu: Any, q_sqrt: Any, whiten: bool) -> Posterior:
+    """GPflow's `q_mu` and `q_sqrt`, in any of their forms."""
+    mean, root = np.array(q_mu, float).T[None], np.array(q_sqrt, float)
+    root = (np.tril(root) if root.ndim == 3 else root.T[..., None] * np.eye(len(root)))[None]
+    if whiten:
+        return Posterior(mean, root)
+    whiteners = np.stack(prior.whiteners, 1)
+    return Posterior((whiteners @ mean[..., None])[..., 0], whiteners @ root)
+
+
+def known_count(num_data: Any) -> int | None:
+    return None if num_data is None else int(num_data)
+
+
+@read_model.register
+def _(model: models.svgp.SVGP_deprecated, with_data: bool) -> Trained:
+    plain = isinstance(model.inducing_variable, gpflow.inducing_variables.InducingPoints)
+    if plain and isinstance(model.kernel, kernels.MultioutputKernel):
+        raise UnsupportedModelError(
+            "A multi-output kernel with plain InducingPoints has one q over all outputs. Build the "
+            "model with SharedIndependentInducingVariables, or use ModularSVGP."
+        )
+    gp = _describe(model, inducing_inputs(model.inducing_variable, model.q_mu.shape[1]))
+    relative = isinstance(model.kernel, ModularCoregionalization)
+    prior = Prior.of(gp, gpflow.default_jitter() if relative else _stock_jitter(gp))
+    q = whitened(prior, model.q_mu, model.q_sqrt, model.whiten)
+    return _trained(model, gp, prior.jitter, q, num_data=known_count(model.num_data))
+
+
+@read_model.register
+def _(model: models.sgpr.SGPR_deprecated, with_data: bool) -> Trained:
+    X, Y = _own_data(model)
+    gp = _describe(model, inducing_inputs(model.inducing_variable, Y.shape[1]))
+    prior = Prior.of(gp, _stock_jitter(gp))
+    rows = Dataset(X, Y, Columns(X.shape[1]), ())
+    q = solve(prior, row_blocks(prior.structure, rows, prior.size)).q
+    return _trained(model, gp, prior.jitter, q, data=(X, Y))
+
+
+@read_model.register
+def _(model: models.vgp.VGP_deprecated, with_data: bool) -> Trained:
+    X, Y = _own_data(model)
+    gp = _describe(model, [free(X)] * model.q_mu.shape[1])
+    prior = Prior.of(gp, _stock_jitter(gp))
+    q = whitened(prior, model.q_mu, model.q_sqrt, True)
+    return _trained(model, gp, prior.jitter, q, data=(X, Y), on_rows=True)
+
+
+@read_model.register
+def _(model: models.gpr.GPR_deprecated, with_data: bool) -> Trained:
+    """An exact GP is a sparse one whose inducing values are the noisy targets, known for sure."""
+    X, Y = _own_data(model)
+    gp = _describe(model, [free(X)] * Y.shape[1])
+    noise = np.broadcast_to(model.likelihood.conditional_variance(X, Y), Y.shape)
+    prior = Prior.of(gp, _stock_jitter(gp, noise.T))
+    residual = Y.T - prior.structure.mean(prior.values, X[None], range(Y.shape[1]))[0]
+    mean = (residual[:, :, None] @ T(np.stack(prior.whiteners, 1)))[:, :, 0]
+    q = Posterior(mean, np.zeros((*mean.shape, 0)))
+    return _trained(model, gp, prior.jitter, q, data=(X, Y), on_rows=True)
+
+
+def _describe(model: Any, inducing: list[Any]) -> Blueprint:
+    check_likelihood(model.likelihood)
+    return describe_gp(model.kernel, model.mean_function, model.likelihood, inducing)
+
+
+def _own_data(model: Any) -> tuple[Array, Array]:
+    return np.array(model.data[0], float), np.array(model.data[1], float)
+
+
+def _stock_jitter(gp: Blueprint, added: Any = None) -> Array:
+    """What GPflow puts on the diagonal of `K_ZZ`: an absolute jitter, and any `White` term."""
+    Z = [gp.values[slot.index] for slot in gp.tree[3]]
+    few = Prior.of(gp.with_values({slot.index: z[:1] for slot, z in zip(gp.tree[3], Z)}), 1.0)
+    added = gpflow.default_jitter() if added is None else added
+    return np.zeros((len(Z), len(Z[0]))) + few.white().T + added
+
+
+def _trained(model: Any, gp: Blueprint, jitter: Jitter, q: Posterior, **facts: Any) -> Trained:
+    columns, names = (
+        Columns(gp.values[gp.tree[3][0].index].shape[1]),
+        declared_outputs(model.likelihood),
+    )
+    count = len(Snapshot(gp, jitter, q, columns, ()).structure.outputs)
+    return Trained(
+        Snapshot(gp, jitter, q, columns, names or default_outputs(count)), names, **facts
+    )

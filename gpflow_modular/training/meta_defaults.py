@@ -1,0 +1,155 @@
+"""The kernel, mean and likelihood that a meta-GP takes from its modules."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from gpflow import functions, kernels
+
+from ..blueprint import Node, Tree, map_slots, slots_of
+from ..engine.covariance import PROFILES
+from ..errors import IncompatibleModulesError, listing
+from ..inputs import Array
+from ..kernels import mixed
+from ..likelihoods import HeterogeneousLikelihood
+from ..likelihoods.heterogeneous import declared_outputs, function_count, output_likelihoods
+from ..modules.evidence import Evidence, Member
+from .noise import Patches, default_likelihood
+from .sizing import Sizes, default_kernel, default_mean
+
+
+def outputs_and_likelihood(
+    evidence: Evidence, given: Any, add_white: bool
+) -> tuple[tuple[str, ...], Any, dict[str, Patches | None]]:
+    """The outputs in order, their likelihood, and the noise patches of each output that took a default.
+
+    A likelihood with names may leave out outputs of the modules, and may add new ones.
+    """
+    names = declared_outputs(given)
+    if given is not None and names is None:
+        parts = output_likelihoods(given, len(evidence.members))
+        if len(parts) != len(evidence.members):
+            raise IncompatibleModulesError(
+                f"likelihood has {len(parts)} output(s), but the modules have "
+                f"{listing(evidence.members)}. To add an output, give a dict by output name."
+            )
+        names = tuple(evidence.members)
+    by_name = dict(zip(names or (), output_likelihoods(given, len(names)) if names else []))
+    for name, part in by_name.items():
+        evidence.check_likelihood(name, part, "the likelihood given")
+    if missing := [name for name in evidence.members if name not in by_name]:
+        defaults = {name: default_likelihood(evidence.members[name], add_white) for name in missing}
+        parts_ = {
+            name: by_name.get(name) or defaults[name][0] for name in evidence.members
+        } | by_name
+        return tuple(parts_), joined(parts_), {name: own[1] for name, own in defaults.items()}
+    return tuple(by_name), given, {}
+
+
+def joined(parts: dict[str, Any]) -> Any:
+    return HeterogeneousLikelihood(parts) if len(parts) > 1 else next(iter(parts.values()))
+
+
+def functions_of(
+    evidence: Evidence, outputs: Sequence[str], likelihoods: Sequence[Any]
+) -> list[tuple[list[Member], int]]:
+    """For each function: the members that speak of it, and its place within their output."""
+    return [
+        (evidence.members.get(name, []), offset)
+        for name, likelihood in zip(outputs, likelihoods)
+        for offset in range(function_count(likelihood))
+    ]
+
+
+def kernel_for(
+    each: Sequence[tuple[list[Member], int]], sizes: Sizes, inputs: int, latents: int | None
+) -> tuple[Any, list[int]]:
+    """A sketch of the kernel, and which of its latents are copies that need no sizing.
+
+    With several functions, each starts with a latent of its own: sharing is for `fit` to find.
+    """
+    count = latents or len(each)
+    own = [
+        _latent(*each[q % len(each)], inputs) if q < len(each) else (default_kernel(inputs), False)
+        for q in range(count)
+    ]
+    copies = [q for q, (_, copied) in enumerate(own) if copied]
+    if len(each) == count == 1:
+        return own[0][0], copies
+    loadings = np.eye(len(each), count)
+    if count != len(each):  # any start will do that is nowhere zero and has full rank
+        loadings += 0.3 * np.cos(1 + np.outer(np.arange(len(each)), 1 + np.arange(count)))
+    sd = np.sqrt(sizes.variance[0])
+    W = loadings * sd[:, None] / sd[np.arange(count) % len(each)]
+    return mixed([kernel for kernel, _ in own], W), copies
+
+
+def mean_for(each: Sequence[tuple[list[Member], int]]) -> tuple[Any, bool]:
+    """A sketch of the mean, and whether it is a copy that needs no sizing."""
+    members = [member for own, _ in each for member in own]
+    nodes = [member.module.source.structure.mean_node for member in members]
+    if all(own for own, _ in each) and all(node.cls is functions.Zero for node in nodes):
+        return functions.Zero(len(each)), True
+    if len(each) == 1 and all(len(member.module.sites) == 1 for member in members):
+        alike, equal = _agreement(members, nodes)
+        if equal or (alike and nodes[0].cls is not functions.Constant):
+            return _copy(members, nodes), True
+    return default_mean(len(each)), False
+
+
+def _latent(members: list[Member], offset: int, inputs: int) -> tuple[Any, bool]:
+    structures = [member.module.source.structure for member in members]
+    nodes = [
+        _smooth(s.latents[m.output.functions.start + offset])
+        for m, s in zip(members, structures)
+        if s.mixing is None
+    ]
+    if not nodes or len(nodes) < len(members):
+        return default_kernel(inputs), False
+    alike, equal = _agreement(members, nodes)
+    if equal or (alike and nodes[0].cls not in PROFILES):
+        return _copy(members, nodes), True
+    families = {node.cls for node in nodes}
+    if len(families) > 1 or nodes[0].cls not in PROFILES:
+        return default_kernel(inputs), False
+    dims = _copy(members, nodes).active_dims if alike else slice(None)
+    return default_kernel(inputs, nodes[0].cls, dims), False
+
+
+def _agreement(members: Sequence[Member], nodes: Sequence[Node]) -> tuple[bool, bool]:
+    """Whether the members' objects have one form, and whether they have the same values too."""
+    first, slots = _form(nodes[0])
+    if any(member.order for member in members) or any(_form(node)[0] != first for node in nodes):
+        return False, False
+    values: list[Array] = [members[0].values[slot] for slot in slots]
+    return True, all(
+        np.array_equal(member.values[slot], value)
+        for member, node in zip(members, nodes)
+        for slot, value in zip(_form(node)[1], values)
+    )
+
+
+def _copy(members: Sequence[Member], nodes: Sequence[Node]) -> Any:
+    member, node = max(zip(members, nodes), key=lambda pair: (pair[0].rows, pair[0].module.elbo))
+    return member.module.source.gp.sketch(node)
+
+
+@lru_cache(maxsize=256)
+def _form(node: Node) -> tuple[Tree, list[int]]:
+    """A node without its place in a larger tree, and the slots that it had there."""
+    slots = [slot.index for slot in slots_of(node)]
+    return map_slots(node, lambda slot: replace(slot, index=slots.index(slot.index))), slots
+
+
+@lru_cache(maxsize=256)
+def _smooth(node: Node) -> Node:
+    """A kernel without its `White` terms, which go to the noise."""
+    if node.cls is not kernels.Sum:
+        return node
+    parts = tuple(part for part in node["kernels"]["items"] if part.cls is not kernels.White)
+    if len(parts) < 2:
+        return parts[0] if parts else node
+    fields = dict(node.fields) | {"kernels": Node(list, (("items", parts),))}
+    return Node(node.cls, tuple(fields.items()))

@@ -1,0 +1,115 @@
+"""Where default inducing points go."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..engine.linalg import T
+from ..engine.prior import Prior
+from ..inputs import Array
+from ..modules.disclosure import RowFinder
+
+_LLOYD_STEPS = 8
+# A centre with fewer rows than this would all but publish them.
+_LEAST_MEMBERS = 3
+
+
+def standardise(X: Array, origin: Array, unit: Array) -> Array:
+    """Rounded, so that ties fall the same way whatever units the inputs came in."""
+    return np.round((X - origin) / np.where(unit > 0, unit, np.inf) * (1e6 * np.pi)) / (1e6 * np.pi)
+
+
+def nearest(points: Array, centres: Array) -> Array:
+    closeness = points @ T(centres)
+    closeness -= 0.5 * np.sum(centres**2, -1)[:, None]
+    return closeness.argmax(-1)
+
+
+def totals(labels: Array, weights: Array, count: int) -> Array:
+    """The sum of `weights [B, n]` for each label, `[B, count]`."""
+    flat = (labels + count * np.arange(len(labels))[:, None]).ravel()
+    return np.bincount(flat, weights.ravel(), len(labels) * count).reshape(-1, count)
+
+
+def cluster(
+    points: Array, weights: Array, count: int, seed: int, least: int = 0, steps: int = _LLOYD_STEPS
+) -> Array:
+    """Weighted k-means for a batch of point sets `[B, n, D]`. Each set sees the same random draws.
+
+    A centre with fewer than `least` points, or with none, is moved to split a crowded one.
+    """
+    random = np.random.default_rng(seed)
+    batch, by_column = np.arange(len(points)), np.ascontiguousarray(T(points))
+    centres = np.empty((len(points), count, points.shape[2]))
+    gaps = np.full(weights.shape, 1e6)
+    for k, draw in enumerate(random.random(count)):
+        running = np.cumsum(weights * (gaps + 1e-12), 1)
+        centres[:, k] = points[batch, np.argmax(running > draw * running[:, -1:], 1)]
+        np.minimum(gaps, np.sum((by_column - centres[:, k, :, None]) ** 2, 1), out=gaps)
+    varying = np.ptp(by_column, axis=2)[:, None] > 0
+    for step in range(steps):
+        labels = nearest(points, centres)
+        mass, members = totals(labels, weights, count), totals(labels, weights > 0, count)
+        sums = np.stack([totals(labels, weights * c, count) for c in by_column.swapaxes(0, 1)], -1)
+        means = np.where(mass[..., None] > 0, sums / mass[..., None], centres)
+        starving = members < (max(least, 1) if step < steps - 2 else min(max(least, 1), 2))
+        rank = np.maximum(np.cumsum(starving, 1) - 1, 0) % np.maximum(
+            np.sum(~starving, 1, keepdims=True), 1
+        )
+        donors = np.take_along_axis(np.argsort(-members, 1, kind="stable"), rank, 1)
+        split = (
+            means[batch[:, None], donors] + 0.02 * random.normal(size=centres.shape[1:]) * varying
+        )
+        centres = np.where(starving[..., None], split, means)
+    return centres
+
+
+def cluster_rows(
+    X: Array, seen: Array, unit: Array, count: int, seed: int, least: int = _LEAST_MEMBERS
+) -> Array:
+    """Centres `[B, count, D]` of the rows `seen`, with distances measured in `unit [B, D]`."""
+    origin, unit = X[:, :1], unit[:, None]
+    centres = cluster(standardise(X, origin, unit), seen * 1.0, count, seed, least)
+    return origin + centres * unit
+
+
+def move_off_rows(Z: Array, X: Array, seed: int) -> tuple[Array, bool]:
+    """`Z`, nudged wherever it sits on a lone row, and whether that cleared all of it."""
+    finder = RowFinder(X)
+    if not (exposing := finder.exposing(Z)).any():
+        return Z, True
+    random, Z = np.random.default_rng(seed), Z.copy()
+    nudge = np.ptp(X, axis=0) * 0.05 / len(Z)
+    for _ in range(100):
+        Z[exposing] += nudge * random.normal(size=Z[exposing].shape)
+        if not (exposing := finder.exposing(Z)).any():
+            break
+    return Z, not exposing.any()
+
+
+def pivots(
+    prior: Prior, points: Array, weights: Sequence[Array], most: int, allowed: float
+) -> Array:
+    """Pick points greedily until the variance that they leave unexplained costs under `allowed` nats.
+
+    :param weights: for each latent, the precision of the evidence at each point.
+    """
+    covariances, values, points = prior.structure.covariances, prior.values, points[None]
+    jitter = prior.jitter * prior.latent_variances[0]
+    white = prior.white()[0]
+    left = np.array([c.diagonal(values, points)[0][0] for c in covariances]) - white[:, None]
+    factors, chosen = np.zeros((len(covariances), most, points.shape[1])), []
+    while len(chosen) < min(most, points.shape[1]):
+        # What the jitter hides cannot be won by any number of points.
+        cost = 0.5 * np.sum(weights * np.maximum(left - 2 * jitter[:, None], 0), 0)
+        cost[chosen] = 0
+        if len(chosen) >= 2 and cost.sum() <= allowed:
+            break
+        k, best = len(chosen), int(np.argmax(cost >= cost.max() * (1 - 1e-4)))
+        chosen.append(best)
+        for q, covariance in enumerate(covariances):
+            column = covariance.between(values, points[:, [best]], points)[0][0, 0]
+            column = column - factors[q, :k, best] @ factors[q, :k]
+            factors[q, k] = column / np.sqrt(max(column[best], 0) + jitter[q])
+            left[q] -= factors[q, k] ** 2
+    return points[0, np.unique(chosen)]
