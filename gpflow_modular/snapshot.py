@@ -25,6 +25,7 @@ from .inputs import Array, Columns, read_inputs, read_tensor
 from .kernels import latent_kernels, mixing_weights
 from .likelihoods.families import classes_of
 from .likelihoods.intervals import central_interval
+from .likelihoods.ordinal import computable
 from .posterior import Conditional, moments
 
 # Rows that go through a likelihood's quadrature at a time.
@@ -78,7 +79,11 @@ class Snapshot:
         kernel, mean, likelihood, Z = self.gp.constants(self.gp.tree)
         factors = [[tf.constant(part) for part in latent] for latent in self.factors]
         latents = latent_kernels(kernel, len(Z))
-        return Conditional(latents, Z, mixing_weights(kernel), factors), mean, likelihood
+        return (
+            Conditional(latents, Z, mixing_weights(kernel), factors),
+            mean,
+            computable(likelihood),
+        )
 
     def predict_f(self, X: Array) -> list[Array]:
         return self._by_chunk(self._marginals, X)

@@ -15,6 +15,7 @@ from check_shapes import disable_check_shapes
 from ..blueprint import Node, bind, slots_of
 from ..errors import UnsupportedModelError
 from ..inputs import Array
+from ..likelihoods.ordinal import computable
 
 Values = Sequence[Array]
 Gradients = dict[Any, Array]
@@ -64,7 +65,7 @@ def _trace(node: Node, method: Any, shapes: Any, count: int, gradient: bool, man
 
     def forward(arrays: Sequence[tf.Tensor]) -> Any:
         own = dict(zip(indices, arrays[count:]))
-        return method(bind(node, lambda slot: own[slot.index]), *arrays[:count])
+        return method(computable(bind(node, lambda slot: own[slot.index])), *arrays[:count])
 
     def one(arrays: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         if not gradient:

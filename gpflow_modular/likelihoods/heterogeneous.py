@@ -8,6 +8,7 @@ from gpflow.base import MeanAndVariance, TensorType
 from gpflow.likelihoods import Likelihood, MonteCarloLikelihood, SwitchedLikelihood
 
 from ..errors import ArgumentError, UnsupportedModelError, check_type
+from .ordinal import computable
 
 
 class HeterogeneousLikelihood(Likelihood):
@@ -34,7 +35,7 @@ class HeterogeneousLikelihood(Likelihood):
         start = 0
         for part in self.likelihoods:
             stop = start + function_count(part)
-            yield part, *(tensor[..., start:stop] for tensor in tensors)
+            yield computable(part), *(tensor[..., start:stop] for tensor in tensors)
             start = stop
 
     def _observed_sum(self, method: str, X: TensorType, Y: TensorType, *F: TensorType) -> tf.Tensor:

@@ -29,6 +29,7 @@ from ..files.container import PathLike, write_file
 from ..inputs import Columns
 from ..kernels import correlation
 from ..likelihoods.heterogeneous import declared_outputs, function_count, output_likelihoods
+from ..likelihoods.ordinal import computable
 from ..modules.disclosure import UNCHECKED, guard
 from ..modules.freeze import freeze, freeze_rows
 from ..modules.frozen import FrozenModule
@@ -222,7 +223,9 @@ class ModularSVGP(Predicts, Described, gpflow.models.SVGP):
             rows = tf.shape(X)[0]
         mean, var = conditional.marginals(X)
         total = tf.reduce_sum(
-            self.likelihood.variational_expectations(X, mean + self.mean_function(X), var, Y)
+            computable(self.likelihood).variational_expectations(
+                X, mean + self.mean_function(X), var, Y
+            )
         )
         if self.num_data is None:
             return total
@@ -232,7 +235,7 @@ class ModularSVGP(Predicts, Described, gpflow.models.SVGP):
         return self.posterior(None).conditional(), self.mean_function, self.likelihood
 
     def _likelihood_in_tensorflow(self) -> Any:
-        return self.likelihood
+        return computable(self.likelihood)
 
     # Between GPflow's parameters and the engine's arrays.
 
