@@ -1,6 +1,6 @@
 """Freeze Gaussian-process models into data-free modules, and merge them into one GPflow model."""
 
-from . import errors, likelihoods, metrics
+from . import errors, likelihoods, metrics, plotting
 from .ensemble import ensemble_predict
 from .errors import (
     ArgumentError,
@@ -61,6 +61,7 @@ __all__ = [
     "load",
     "merge",
     "metrics",
+    "plotting",
     "refreeze",
     "register",
 ]
