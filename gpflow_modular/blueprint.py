@@ -6,7 +6,7 @@ arrays alone. Equal trees share their traced TensorFlow functions.
 
 import copy
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
@@ -27,7 +27,7 @@ _TFP_SWITCHES = {"name", "validate_args", "allow_nan_stats", "parameters"}
 _BUILT_BY_CALL = (*_TFP, NDiagGHQuadrature, HeteroskedasticTFPConditional, dict)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Node:
     """An object: its class, and its attributes or constructor arguments."""
 
@@ -38,11 +38,16 @@ class Node:
         return dict(self.fields)[name]
 
     @cached_property
-    def _hash(self) -> int:
-        return hash((self.cls, self.fields))
+    def _key(self) -> tuple[int, Any]:
+        # As class labels, 0, 0.0 and False differ, though Python calls them equal.
+        kinds = tuple(tuple(map(type, part)) for _, part in self.fields if isinstance(part, tuple))
+        return hash((self.cls, self.fields)), (self.cls, self.fields, kinds)
 
     def __hash__(self) -> int:
-        return self._hash
+        return self._key[0]
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Node) and self._key == other._key)
 
     def __reduce__(self) -> Any:
         return Node, (self.cls, self.fields)  # a hash does not hold in another process
@@ -97,7 +102,8 @@ def positive(array: Any, trainable: bool = True) -> Value:
 def sketch(cls: Any, **attributes: Any) -> Any:
     """An instance of a GPflow class with these attributes, made without its constructor."""
     instance = cls.__new__(cls)
-    tf.Module.__init__(instance)
+    # A scope's name may not start with an underscore, as a private class's would.
+    tf.Module.__init__(instance, "private" if cls.__name__.startswith("_") else None)
     for name, value in attributes.items():
         setattr(instance, name, value)
     return instance
@@ -134,6 +140,13 @@ def map_slots(tree: Tree, change: Callable[[Slot], Slot]) -> Tree:
     if isinstance(tree, tuple):
         return tuple(map_slots(part, change) for part in tree)
     return change(tree) if isinstance(tree, Slot) else tree
+
+
+def holding(tree: Tree, slots: Container[int]) -> Tree:
+    """The tree with these slots not trainable."""
+    return map_slots(
+        tree, lambda s: replace(s, trainable=False) if s.trainable and s.index in slots else s
+    )
 
 
 @lru_cache(maxsize=256)

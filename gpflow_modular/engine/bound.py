@@ -115,6 +115,22 @@ def solve(
     return solution
 
 
+def unexplained(
+    prior: Prior, blocks: Sequence[Block], memory: Memory | None
+) -> tuple[Array, Array]:
+    """Each function's prior variance that `Z` cannot represent, as a mean over the observations
+    weighted by their precision, and the nats that it costs the bound. Both are `[B, J]`."""
+
+    def of(index: int, view: Projection) -> Array:
+        beta = np.abs(view.block.factors(prior.values, memory[index] if memory else None)[:, 0])
+        sums = np.zeros((2, prior.count, prior.structure.functions))
+        sums[:, :, list(view.block.functions)] = beta.sum(2), np.sum(beta * view.unexplained(), 2)
+        return sums
+
+    precision, weighted = np.sum(list(project(prior, blocks).map(of)), 0)
+    return np.where(precision > 0, weighted / precision, 0), 0.5 * weighted
+
+
 def _add_gradient(
     prior: Prior, passes: Passes[Projection], solution: Solution, also_score: bool
 ) -> None:

@@ -28,6 +28,7 @@ class Hint:
 
 
 Hints = dict[int, Hint]
+HELD = Hint(unit=0.0)
 
 
 class Coordinates:

@@ -58,7 +58,11 @@ class Prior:
         return np.einsum("bjq,bq->bj", self.W**2, self.latent_variances)
 
     def latents_of(self, functions: Sequence[int]) -> Sequence[int]:
-        return functions if self.structure.mixing is None else range(len(self.Z))
+        """The latents that reach these functions, or would if `W` moved."""
+        if self.structure.mixing is None:
+            return functions
+        reaching = np.flatnonzero(self.W[:, list(functions)].any((0, 1))).tolist()
+        return range(len(self.Z)) if self.structure.learns_mixing or not reaching else reaching
 
     def white(self) -> Array:
         """The variance `[B, Q]` of each latent's `White` terms."""

@@ -50,7 +50,8 @@ class Projection:
         self.prior, self.block = prior, block
         structure, values = prior.structure, prior.values
         self.latents = prior.latents_of(block.functions)
-        self.W = None if structure.mixing is None else prior.W[:, list(block.functions)]
+        self._cells = np.ix_(block.functions, self.latents)
+        self.W = None if structure.mixing is None else prior.W[:, *self._cells]
         self.C, self.A, self.variances, self._pulls = [], [], [], []
         for q in self.latents:
             K, pull_covariance = structure.covariances[q].between(values, prior.Z[q], block.points)
@@ -72,10 +73,10 @@ class Projection:
             if W is None:
                 sums[q, q] = _gram(A, beta[:, i], A)
                 continue
-            for p in range(q + 1):
-                weights = W[..., q] * W[..., p]
+            for k, p in enumerate(self.latents[: i + 1]):
+                weights = W[..., i] * W[..., k]
                 if p == q or weights.any():
-                    sums[q, p] = _gram(A, (weights[:, None] @ beta)[:, 0], self.A[p])
+                    sums[q, p] = _gram(A, (weights[:, None] @ beta)[:, 0], self.A[k])
         return sums
 
     def marginals(self, q: Posterior, reducers: Sequence[Array]) -> tuple[Array, Array, Any]:
@@ -94,6 +95,11 @@ class Projection:
         )
         return mean + self.mean, var, (means, variances, reduced)
 
+    def unexplained(self) -> Array:
+        """The variance `[B, J, n]` that would remain if `u` were known."""
+        each = [v - np.einsum("bmn,bmn->bn", A, A) for v, A in zip(self.variances, self.A)]
+        return np.stack(each, 1) if self.W is None else self.W**2 @ np.stack(each, 1)
+
     def pull(self, q: Posterior, alpha: Array, beta: Array, kept: Any) -> Gradients:
         """The gradient by slot at fixed `q`, given `α` by the means and `−β/2` by the variances."""
         means, variances, reduced = kept
@@ -111,7 +117,7 @@ class Projection:
             accumulate(gradients, pull_variance(-0.5 * b[:, i]))
         if self.W is not None:
             by_W = np.zeros_like(self.prior.W)
-            by_W[:, list(self.block.functions)] = alpha @ T(means) - self.W * (beta @ T(variances))
+            by_W[:, *self._cells] = alpha @ T(means) - self.W * (beta @ T(variances))
             accumulate(gradients, {structure.mixing: by_W})
         return gradients
 

@@ -84,6 +84,7 @@ class Structure:
         self.latents = _latent_nodes(self.kernel, len(inducing))
         self.covariances = [covariance_of(node) for node in self.latents]
         self.mixing = _mixing_slot(tree)
+        self.learns_mixing = self.mixing is not None and self.kernel["W"].trainable
         self.functions = functions or len(inducing)
         self.mean = Field(self.mean_node)
         self.has_white = any(

@@ -15,9 +15,8 @@ from ..modules.freeze import freeze_evidence
 from ..modules.frozen import FrozenModule
 from ..progress import progress
 from ..snapshot import Snapshot
-from ..training.meta_fit import fit_meta, set_up
+from ..training.meta_fit import best_posterior, evidence_sums, set_up
 from ..training.recipe import check_parts, read_inducing
-from ..training.single import Trainer
 from ..training.workers import Workers
 from .meta import MetaGP
 
@@ -50,7 +49,9 @@ def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_option
                     raise result
                 level.append(result)
                 bar.update()
-    return MetaGP(level, **meta_options).fit()
+    top = Evidence(level, columns)
+    top.members = {name: top.members[name] for name in evidence.members}  # in the order given
+    return MetaGP(top, **meta_options).fit()
 
 
 @computing()
@@ -65,10 +66,10 @@ def _merge_group(
     if len(modules) == 1 and modules[0].source.columns == columns:
         return modules[0]
     kernel, mean = given.constants(given.tree)
-    plan, gp, _ = set_up(evidence, jitter, kernel=kernel, mean_function=mean, inducing_variable=Z)
-    # A group's kernel only serves to interpolate its sites, which needs no converged fit.
-    trainer = Trainer(jitter, maxiter=8 if Z is None and kernel is None else 0)
-    gp, q = fit_meta(plan, gp, None, trainer)
+    # A group's kernel only serves to interpolate its sites. It needs no fit, but ample points.
+    options = {"kernel": kernel, "mean_function": mean, "inducing_variable": Z}
+    plan, gp, _ = set_up(evidence, jitter, headroom=0.5, **options)
+    q = best_posterior(plan, gp, evidence_sums(evidence, plan, gp))
     return freeze_evidence(Snapshot(gp, jitter, q, columns, plan.outputs), evidence)
 
 

@@ -17,15 +17,12 @@ from tensorflow.autograph.experimental import do_not_convert
 
 from ..blueprint import Blueprint, describe
 from ..engine.blocks import Sites
-from ..engine.bound import closed_form, statistics
-from ..engine.prior import Posterior, Prior
-from ..engine.projection import project
+from ..engine.prior import Posterior
 from ..engine.structure import inducing_inputs, structure_of
 from ..engine.threads import computing
 from ..engine.traced import Gradients, accumulate
 from ..errors import (
     IncompatibleModulesError,
-    NumericalError,
     UnsupportedModelError,
     check_count,
     listing,
@@ -37,7 +34,7 @@ from ..modules.freeze import freeze_rows
 from ..modules.frozen import FrozenModule
 from ..modules.stock import Trained, read_model
 from ..posterior import Conditional, moments
-from ..training.meta_fit import Plan, fit_meta, set_up
+from ..training.meta_fit import Plan, best_posterior, evidence_sums, fit_meta, set_up
 from ..training.noise import default_likelihood
 from .report import report
 from .svgp import ModularSVGP, Notes
@@ -76,7 +73,7 @@ class MetaGP(ModularSVGP):
     ) -> None:
         check_count("num_data", num_data)
         plan, gp, likelihood = set_up(
-            Evidence(as_modules(modules)),
+            modules if isinstance(modules, Evidence) else Evidence(as_modules(modules)),
             gpflow.default_jitter(),
             kernel=kernel,
             likelihood=likelihood,
@@ -88,13 +85,13 @@ class MetaGP(ModularSVGP):
         kernel = kernel or gp.build(gp.tree[0])
         if not isinstance(inducing_variable, InducingVariables):
             inducing_variable = InducingPoints(gp.values[gp.tree[3][0].index])
-        sums = _sums(plan.evidence, plan, gp)
+        sums = evidence_sums(plan.evidence, plan, gp)
         parts = (
             kernel,
             mean_function or gp.build(gp.tree[1]),
             _with_defaults_built(likelihood, plan),
             _wrapped(kernel, inducing_variable),
-            *_q_parameters(_solved(plan, gp, sums)),
+            *_q_parameters(best_posterior(plan, gp, sums)),
         )
         self._take_parts(
             parts, Notes(plan.evidence.columns, plan.outputs, plan.jitter), True, num_data
@@ -228,14 +225,14 @@ class MetaGP(ModularSVGP):
         """A copy over other evidence. If that only adds to ours, just the `addition` is worked on."""
         before, gp = self._present_plan(), self._describe()
         if addition is None:
-            sums = _sums(evidence, before, gp)
+            sums = evidence_sums(evidence, before, gp)
         else:
             sums = dict(
                 self._cache.get(
-                    "sums", self._prior_parts(), lambda: _sums(before.evidence, before, gp)
+                    "sums", self._prior_parts(), lambda: evidence_sums(before.evidence, before, gp)
                 )
             )
-            accumulate(sums, _sums(addition, before, gp))
+            accumulate(sums, evidence_sums(addition, before, gp))
         kernel, mean, likelihood, inducing = gpflow.utilities.deepcopy(self._parts()[:4])
         mixed = isinstance(likelihood, HeterogeneousLikelihood)
         noise = dict(before.noise)
@@ -246,11 +243,11 @@ class MetaGP(ModularSVGP):
                     members, not structure_of(gp).has_white, patches if addition else None
                 )
                 if mixed:
-                    likelihood.likelihoods[before.outputs.index(name)] = _built(part)
+                    _set_part(likelihood, before.outputs.index(name), _built(part))
                 else:
                     likelihood = _built(part)
         plan = replace(before, evidence=evidence, noise=noise)
-        parts = kernel, mean, likelihood, inducing, *_q_parameters(_solved(plan, gp, sums))
+        parts = kernel, mean, likelihood, inducing, *_q_parameters(best_posterior(plan, gp, sums))
         meta = self._from_parts(
             parts, replace(self._notes, columns=evidence.columns), True, self.num_data
         )
@@ -333,20 +330,6 @@ def _site_term(conditional: Conditional, mean_function: Any, block: Sites) -> tf
     return -0.5 * (tf.reduce_sum(tf.square(block.y.ravel() - mean)) + trace)
 
 
-def _sums(evidence: Evidence, plan: Plan, gp: Blueprint) -> Gradients:
-    prior = Prior.of(gp, plan.jitter)
-    return statistics(project(prior, evidence.blocks(prior.structure, plan.outputs, prior.size)[0]))
-
-
-def _solved(plan: Plan, gp: Blueprint, sums: Gradients) -> Posterior:
-    q, _ = closed_form(Prior.of(gp, plan.jitter), sums)
-    if not q.is_finite().all():
-        raise NumericalError(
-            "The posterior is not finite: check that the kernel suits the modules' units."
-        )
-    return q
-
-
 def _q_parameters(q: Posterior) -> tuple[gpflow.Parameter, gpflow.Parameter]:
     return gpflow.Parameter(q.mean[0].T), gpflow.Parameter(
         q.root[0], transform=gpflow.utilities.triangular()
@@ -360,6 +343,12 @@ def _wrapped(kernel: Any, inducing: InducingVariables) -> InducingVariables:
     return SharedIndependentInducingVariables(inducing) if several else inducing
 
 
+def _set_part(likelihood: HeterogeneousLikelihood, index: int, part: Any) -> None:
+    # A new list, because TensorFlow will not checkpoint one that was changed in place.
+    parts = list(likelihood.likelihoods)
+    likelihood.likelihoods = [*parts[:index], part, *parts[index + 1 :]]
+
+
 def _built(sketched: Any) -> Any:
     blueprint = describe(sketched)
     return blueprint.build(blueprint.tree)
@@ -370,5 +359,5 @@ def _with_defaults_built(likelihood: Any, plan: Plan) -> Any:
         return _built(likelihood) if plan.noise else likelihood
     for d, name in enumerate(plan.outputs):
         if name in plan.noise:
-            likelihood.likelihoods[d] = _built(likelihood.likelihoods[d])
+            _set_part(likelihood, d, _built(likelihood.likelihoods[d]))
     return likelihood

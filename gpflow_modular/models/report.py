@@ -1,6 +1,6 @@
 """What each module adds to a meta-GP, and whether it agrees with the others. No data is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from ..engine.blocks import Site, Sites
-from ..engine.linalg import T, cholesky, invert_lower
+from ..engine.linalg import T, cholesky, diagonal, invert_lower
 from ..engine.prior import Prior
 from ..engine.projection import Projection
 from ..engine.threads import each
@@ -32,7 +32,6 @@ class _Seen:
     A: Array
     y: Array
     missed: Array
-    rank: Array
 
 
 def report(snapshot: Snapshot, evidence: Evidence, new_rows: FrozenModule | None) -> pd.DataFrame:
@@ -43,7 +42,11 @@ def report(snapshot: Snapshot, evidence: Evidence, new_rows: FrozenModule | None
         for member, sites in zip(evidence.members.get(name, []), evidence.sites(name)):
             own[member.module.name].update(enumerate(sites, output.functions.start))
     sites = list(own.values())
-    groups = _groups(sites, prior.size)
+    groups = _groups(sites)
+
+    def by_module(of_group: Callable[[list[int]], Array]) -> Array:
+        found = np.concatenate(list(each(of_group, groups)), -1)
+        return found[..., np.argsort(np.concatenate(groups))]
 
     def see(group: list[int]) -> _Seen:
         return _see(prior, [sites[k] for k in group])
@@ -65,12 +68,7 @@ def report(snapshot: Snapshot, evidence: Evidence, new_rows: FrozenModule | None
 
     def measure(kept: Array) -> Array:
         root, mean = sums(kept)
-        table = np.empty((4, len(sites)))
-        for group, found in zip(
-            groups, each(lambda g: _measure(see(g), root, mean, kept[g]), groups)
-        ):
-            table[:, group] = found
-        return table
+        return by_module(lambda group: _measure(see(group), root, mean, kept[group]))
 
     # One bad module makes its honest neighbours look wrong, so the worst are set aside in turn.
     kept, threshold = np.ones(len(sites), bool), -special.ndtri(_FALSE_ALARMS / count)
@@ -90,19 +88,15 @@ def report(snapshot: Snapshot, evidence: Evidence, new_rows: FrozenModule | None
             "conflict": conflict,
             "flagged": conflict > threshold,
             "unrepresented": unrepresented,
-            "coarse": False,
+            "coarse": by_module(lambda group: _coarse(snapshot, [sites[k] for k in group])),
         },
         pd.Index(list(own), name="module"),
     )
-    coarse = np.zeros(len(sites), bool)
-    for group, found in zip(
-        groups, each(lambda g: _coarse(snapshot, [sites[k] for k in g]), groups)
-    ):
-        coarse[group] = found
-    return table.assign(coarse=coarse).iloc[:count]
+    return table.iloc[:count]
 
 
-def _groups(sites: Sequence[dict[int, Site]], inducing: int) -> list[list[int]]:
+def _groups(sites: Sequence[dict[int, Site]]) -> list[list[int]]:
+    """Runs of modules whose sites have one shape, each short enough to work on at once."""
     alike: dict[tuple[tuple[int, int], ...], list[int]] = {}
     for k, own in enumerate(sites):
         alike.setdefault(tuple((j, len(site.Z)) for j, site in own.items()), []).append(k)
@@ -133,11 +127,9 @@ def _see(prior: Prior, modules: Sequence[dict[int, Site]]) -> _Seen:
             A[:, rows, q] = prior.W[0, block.function, q] * own[0].T.reshape(*R.shape[:2], -1)
         y[:, rows] = block.y[0] - view.mean.reshape(R.shape[:2])
         flat = A[:, rows].reshape(*R.shape[:2], -1)
-        missed[:, rows, rows] = R @ _within(prior, block.function, block.Z[0]) @ T(R) - flat @ T(
-            flat
-        )
-    rank = np.array([sum(len(site.y) for site in own.values()) for own in modules])
-    return _Seen(A.reshape(*y.shape, -1), y, missed, rank)
+        whole = R @ _within(prior, block.function, block.Z[0]) @ T(R)
+        missed[:, rows, rows] = whole - flat @ T(flat)
+    return _Seen(A.reshape(*y.shape, -1), y, missed)
 
 
 def _measure(seen: _Seen, root: Array, mean: Array, kept: Array) -> Array:
@@ -148,13 +140,9 @@ def _measure(seen: _Seen, root: Array, mean: Array, kept: Array) -> Array:
     # The variance of each pseudo-observation given the other modules, beside its unit noise.
     inflation = np.where(kept[:, None], 1 / np.maximum(1 - leverage, 1e-15), 1 + leverage)
     surprise = np.where(kept[:, None], inflation, 1) * residual
-    scale = np.sqrt(inflation)
-    extra = T(directions) @ seen.missed @ directions / scale[:, None] / scale[..., None]
-    scores = np.linalg.solve(np.eye(len(scale[0])) + extra, (surprise / scale)[..., None])[..., 0]
-    chi2 = np.maximum(np.sum(scores * surprise / scale, 1), 0)
-    # Wilson and Hilferty's cube root makes chi-squared all but normal, far into the tail.
-    ninth = 2 / (9 * seen.rank)
-    conflict = (np.cbrt(chi2 / seen.rank) - 1 + ninth) / np.sqrt(ninth)
+    conflict = _conflict(
+        seen, directions @ surprise[..., None], (directions * inflation[:, None]) @ T(directions)
+    )
     missed = np.maximum(np.einsum("kii->k", seen.missed), 0)
     return np.stack(
         [
@@ -164,6 +152,31 @@ def _measure(seen: _Seen, root: Array, mean: Array, kept: Array) -> Array:
             missed / (missed + np.sum(seen.A**2, (1, 2))),
         ]
     )
+
+
+def _conflict(seen: _Seen, surprise: Array, covariance: Array) -> Array:
+    """A normal score for residuals `[K, r, 1]`, to whose `covariance` the missed part is added."""
+    # Directions in which noise outweighs any signal cannot tell, and would dilute those that can.
+    signal, directions = np.linalg.eigh(seen.A @ T(seen.A) + seen.missed)
+    telling = signal >= np.minimum(signal[:, -1:], 1)
+    directions *= telling[:, None]
+    surprise, covariance = (
+        T(directions) @ surprise,
+        T(directions) @ (covariance + seen.missed) @ directions,
+    )
+    diagonal(covariance)[:] += ~telling
+    chi2 = np.maximum(np.sum(surprise * np.linalg.solve(covariance, surprise), (1, 2)), 0)
+    return _normal_score(chi2, telling.sum(1))
+
+
+def _normal_score(chi2: Array, freedom: Array) -> Array:
+    """The `z` with the same upper tail. Neighbours that disagree are ranked far out in it."""
+    a, x = freedom / 2, chi2 / 2
+    tail = special.gammaincc(a, x)
+    log_tail, far = np.log(np.clip(tail, 1e-300, 1 - 1e-15)), tail < 1e-300
+    a, x = a[far], x[far]
+    log_tail[far] = a * np.log(x) - x - special.gammaln(a) - np.log(x - a + 1)
+    return -special.ndtri_exp(log_tail)
 
 
 def _coarse(snapshot: Snapshot, modules: Sequence[dict[int, Site]]) -> Array:

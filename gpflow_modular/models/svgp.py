@@ -183,7 +183,18 @@ class ModularSVGP(Predicts, Described, gpflow.models.SVGP):
             self.mean_function,
             precompute_cache=gpflow.posteriors._validate_precompute_cache_type(precompute_cache),
             jitter=self._notes.jitter,
+            columns=self._notes.columns,
         )
+
+    @do_not_convert
+    def predict_f_samples(
+        self,
+        Xnew: Any,
+        num_samples: int | None = None,
+        full_cov: bool = True,
+        full_output_cov: bool = False,
+    ) -> tf.Tensor:
+        return self.posterior(None).sample(Xnew, num_samples, full_cov, full_output_cov)
 
     @do_not_convert
     def prior_kl(self) -> tf.Tensor:
@@ -289,7 +300,7 @@ class ModularSVGP(Predicts, Described, gpflow.models.SVGP):
         try:
             with progress("Fitting", " steps", verbose=verbose) as bar, computing():
                 yield Trainer(
-                    self._notes.jitter, 1000 if maxiter is None else maxiter, bar, batch_size
+                    self._notes.jitter, 1000 if maxiter is None else maxiter, bar.update, batch_size
                 )
         except BaseException:
             for name, value in state.items():

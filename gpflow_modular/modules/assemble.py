@@ -12,6 +12,7 @@ from ..engine.blocks import Block, Rows, Site, block_length
 from ..engine.prior import Posterior, Prior
 from ..engine.sites import condense, function_moments, matching_factors, site_constant
 from ..engine.structure import Structure
+from ..engine.traced import Values
 from ..errors import NumericalError
 from ..inputs import Array, Columns
 from ..snapshot import Snapshot
@@ -27,7 +28,7 @@ def row_blocks(
 
 @dataclass(frozen=True, eq=False)
 class Assembly:
-    """A batch's sites and what else its modules need. `constant`, `elbo` and `leverage` are by problem."""
+    """A batch's sites, and what else its modules need, problem by problem."""
 
     prior: Prior
     q: Posterior
@@ -36,14 +37,26 @@ class Assembly:
     elbo: Array
     leverage: Array
     moments: Array
+    # The tree and the values of the GPs that the modules predict with.
     tree: Any
+    values: Values
 
     @classmethod
     def of_sites(
         cls, prior: Prior, q: Posterior, sites: Any, constant: Any, elbo: Any, leverage: Any
     ) -> "Assembly":
         tree = prior.blueprint().plain_tree()
-        return cls(prior, q, sites, constant, elbo, leverage, function_moments(prior, q), tree)
+        return cls(
+            prior,
+            q,
+            sites,
+            constant,
+            elbo,
+            leverage,
+            function_moments(prior, q),
+            tree,
+            prior.values,
+        )
 
     @classmethod
     def of(
@@ -59,12 +72,13 @@ class Assembly:
 
     def row_facts(self, problem: int, data: Dataset, off_rows: bool = False) -> dict[str, Any]:
         """What a module records of the rows that it was made from."""
-        observed = len(data.Y) - np.isnan(data.Y).sum(0)
+        targets = data.Y.T
+        observed = tuple(len(y) - np.count_nonzero(np.isnan(y)) for y in targets)
         Z, leverage = all_inputs(self.sites[problem]), self.leverage[problem]
         return {
             "num_data": len(data.X),
-            "rows": tuple(observed.tolist()),
-            "flat": tuple((np.fmax.reduce(data.Y) == np.fmin.reduce(data.Y)).tolist()),
+            "rows": observed,
+            "flat": tuple(bool(np.fmax.reduce(y) == np.fmin.reduce(y)) for y in targets),
             "risks": risks_of(data.X, observed, Z, leverage, off_rows),
         }
 
@@ -82,7 +96,7 @@ class Assembly:
                 "The bound is not finite. Check that the kernel, mean and likelihood suit the "
                 "scale of the data."
             )
-        gp = Blueprint(self.tree, tuple(np.array(value[problem]) for value in self.prior.values))
+        gp = Blueprint(self.tree, tuple(np.array(value[problem]) for value in self.values))
         source = Snapshot(gp, self.prior.jitter, self.q.take(problem), columns, outputs)
         sites, moments = self.sites[problem], self.moments[problem].copy()
         return FrozenModule(

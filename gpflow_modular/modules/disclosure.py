@@ -14,33 +14,34 @@ NEAR = 1e-6
 UNCHECKED = "it was made without its data at hand, so it is unchecked"
 
 
-class RowFinder:
-    """Finds the inducing points that sit on fewer than five rows, by a sorted projection."""
+def _shadows(points: Array, X: Array) -> tuple[Array, Array, Array]:
+    """`points` and the rows `X` along one slanted line, and the most that "on a row" spans there."""
+    extent, slant = np.ptp(X, axis=-2)[..., None], np.sqrt(np.arange(2, 2 + X.shape[-1]))[:, None]
+    direction, origin = slant / np.where(extent > 0, extent, np.inf), X[..., :1, :]
+    own, rows = (((p - origin) @ direction)[..., 0] for p in (points, X))
+    return own, rows, 1.001 * NEAR * slant.sum()
 
-    def __init__(self, X: Array) -> None:
-        self.X, self.origin = X, X[0]
-        extent = X.max(0) - X.min(0)
-        self.near = NEAR * extent
-        self.direction = np.sqrt(np.arange(2, 2 + len(extent))) / np.where(
-            extent > 0, extent, np.inf
-        )
-        shadows = (X - self.origin) @ self.direction
-        self.order = np.argsort(shadows)
-        self.shadows = shadows[self.order]
 
-    def exposing(self, Z: Array) -> Array:
-        shadows, margin = (Z - self.origin) @ self.direction, 1.001 * self.near @ self.direction
-        starts = self.shadows.searchsorted(shadows - margin)
-        stops = self.shadows.searchsorted(shadows + margin, "right")
-        found = stops > starts
-        for i in np.flatnonzero(found):
-            close = np.abs(self.X[self.order[starts[i] : stops[i]]] - Z[i]) <= self.near
-            found[i] = 0 < close.all(1).sum() < LEAST_ROWS
-        return found
+def might_expose(Z: Array, X: Array) -> Array:
+    """A quick first look at a batch: False where `exposing` would surely find nothing."""
+    own, rows, margin = _shadows(Z, X)
+    return np.abs(own[:, :, None] - rows[:, None]).min((1, 2)) <= margin
+
+
+def exposing(Z: Array, X: Array) -> Array:
+    """Which inducing points sit on a row that fewer than five rows share."""
+    own, rows, margin = _shadows(Z, X)
+    order, near = np.argsort(rows), NEAR * np.ptp(X, axis=0)
+    starts, stops = rows[order].searchsorted([own - margin, own + margin])
+    found = stops > starts
+    for i in np.flatnonzero(found):
+        close = np.abs(X[order[starts[i] : stops[i]]] - Z[i]) <= near
+        found[i] = 0 < close.all(1).sum() < LEAST_ROWS
+    return found
 
 
 def risks_of(
-    X: Array, observed: Array, Z: Array, leverage: Array, off_rows: bool = False
+    X: Array, observed: Iterable[int], Z: Array, leverage: Array, off_rows: bool = False
 ) -> tuple[str, ...]:
     """Why sites on `Z` could give back the rows `X`.
 
@@ -48,7 +49,7 @@ def risks_of(
     :param off_rows: whether `Z` is already known to sit on no row.
     """
     risks = []
-    if not off_rows and (count := RowFinder(X).exposing(Z).sum()):
+    if not off_rows and (count := exposing(Z, X).sum()):
         risks.append(f"{count} inducing point(s) sit on a row")
     if (fewest := min(count for count in observed if count)) < LEAST_ROWS * len(Z):
         risks.append(

@@ -137,6 +137,14 @@ class Evidence:
         self, structure: Structure, outputs: Sequence[str], inducing: int
     ) -> tuple[list[Sites], float]:
         """The sites for a meta-GP with these outputs, and the sum of their `c`."""
+        key = tuple(outputs), structure.functions, block_length(inducing)
+        if key not in self._packed:
+            self._packed = {key: self._pack(structure, outputs, inducing)}
+        return self._packed[key]
+
+    def _pack(
+        self, structure: Structure, outputs: Sequence[str], inducing: int
+    ) -> tuple[list[Sites], float]:
         blocks, constant = [], sum(module.constant for module in self.modules)
         for name, output in zip(outputs, structure.outputs):
             for function, sites in enumerate(zip(*self.sites(name)), output.functions.start):
@@ -155,6 +163,7 @@ class Evidence:
                 )
 
     def _admit(self, modules: Sequence[FrozenModule]) -> None:
+        self._packed: dict[Any, tuple[list[Sites], float]] = {}
         for module in modules:
             self._claim(module)
             order = self._column_order(module)

@@ -9,7 +9,7 @@ from ..engine.bound import solve
 from ..engine.sites import condense, matching_factors, site_constant
 from ..engine.structure import describe_gp
 from ..engine.threads import computing
-from ..errors import ArgumentError, DataError, IncompatibleModulesError, check_type, listing
+from ..errors import ArgumentError, DataError, IncompatibleModulesError, listing
 from ..functions import LocalNoise, Selected
 from ..kernels import latent_kernels, mixed
 from ..likelihoods import HeterogeneousLikelihood
@@ -28,10 +28,11 @@ def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5
     :param damping: the share of the old site that is kept. Use 0 for Gaussian targets, where one
         round is exact. Undamped rounds can diverge where sites hold different classes.
     """
-    check_type("module", module, FrozenModule)
+    if not isinstance(module, FrozenModule):
+        raise ArgumentError(f"module must be a FrozenModule, not a {type(module).__name__}.")
     if not isinstance(meta, Predicts):
         raise ArgumentError(f"meta must be a MetaGP or a frozen one, not a {type(meta).__name__}.")
-    if not 0 <= damping < 1:
+    if not (isinstance(damping, int | float) and 0 <= damping < 1):
         raise ArgumentError(f"damping must be from 0 up to but not including 1, not {damping!r}.")
     old = Evidence([module], meta.snapshot().columns)
     at = _as_seen_by(module, old, meta.snapshot())

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..data import Dataset
 from ..engine.blocks import BLOCK_ENTRIES, Rows, block_length
-from ..engine.bound import solve
+from ..engine.bound import solve, unexplained
+from ..engine.coordinates import HELD
 from ..engine.linalg import padded_size
 from ..engine.prior import Prior
 from ..engine.search import Problems, search
@@ -19,16 +20,18 @@ from ..engine.traced import Values
 from ..errors import NumericalError
 from ..inputs import Array
 from ..modules.assemble import Assembly, row_blocks
-from ..modules.disclosure import MOST_LEVERAGE
+from ..modules.disclosure import MOST_LEVERAGE, might_expose
 from ..modules.frozen import FrozenModule
-from .placement import cluster_rows, move_off_rows, nearest, standardise
+from .placement import cluster_rows, move_off_rows
+from .protect import protect
 from .recipe import Recipe
-from .sizing import Created, Moments, Sizes, hints_for, sized
+from .sizing import Created, Moments, Sizes, hints_for, noise_slots, sized
 
 MOST_STEPS = 300
 _EVERYTHING = Created(True, True, True)
-# Rounds of dropping inducing points, before isolated rows are withheld instead.
-_DROP_ROUNDS = 4
+# Inducing points are optimised, for this many steps, where what they miss costs this many nats.
+_INDUCING_STEPS = 30
+_COST_A_ROW = 0.003
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +103,7 @@ class Batch:
         self.moments = Moments.of(self.X, Y)
         self.sizes = Sizes.of_rows(self.structure.likelihoods, self.moments)
         self.values = [np.repeat(value[None], len(parts), 0) for value in template.values]
-        self.off_rows = [False] * len(parts)
-        self._place(self.sizes.lengthscales[:, 0])
+        self.values[self.structure.inducing[0]] = self._first_inducing()
         Prior(self.structure, [value[:1] for value in self.values], recipe.jitter)  # checks shapes
         blocks = Rows.split(self.structure, self.X, Y, block_length(self.inducing))
         self.tolerance = tolerance_for(self.sizes.rows)
@@ -109,20 +111,35 @@ class Batch:
         self.converged = np.ones(len(parts), bool)
 
     def train(self) -> None:
-        """Give each part its own hyperparameters."""
-        inputs = self.X.shape[2]
-        hints = hints_for(self.structure, self.values, self.sizes, self.recipe.created)
-        starts = starts_for(
-            self.structure,
-            self.values,
-            self.sizes,
-            scales_to_try(self.inducing, inputs),
-            self.recipe.created,
-        )
-        found = search(
-            self.problems, self.structure.tree, starts, hints, self.tolerance, MOST_STEPS
-        )
+        """Give each part its own hyperparameters, and then better inducing points if it needs them."""
+        structure, created = self.structure, self.recipe.created
+        hints = hints_for(structure, self.values, self.sizes, created)
+        scales = scales_to_try(self.inducing, self.X.shape[2])
+        starts = starts_for(structure, self.values, self.sizes, scales, created)
+        still = hints | {structure.inducing[0]: HELD}
+        found = search(self.problems, structure.tree, starts, still, self.tolerance, MOST_STEPS)
         self.values, self.converged = found.values, found.converged
+        if self.recipe.Z is None:
+            self._move_inducing()
+
+    def _move_inducing(self) -> None:
+        problems, structure = self.problems, self.structure
+        prior = Prior(structure, self.values, self.recipe.jitter)
+        cost = unexplained(prior, problems.blocks, problems.memory)[1].sum(1)
+        needy = np.flatnonzero(cost > 1 + _COST_A_ROW * self.sizes.rows)
+        if not needy.size:
+            return
+        values = [value[needy] for value in self.values]
+        found = search(
+            lambda own, which, gradient: problems(own, needy[which], gradient),
+            structure.tree,
+            [values],
+            hints_for(structure, values, self.sizes.take(needy), self.recipe.created),
+            30 * self.tolerance[needy],
+            _INDUCING_STEPS,
+        )
+        for value, better in zip(self.values, found.values):
+            value[needy] = better
 
     def _sample(self) -> tuple[Array, Array]:
         first = self.parts[0].data
@@ -139,74 +156,92 @@ class Batch:
             X[b, :rows], X[b, rows:], Y[b, :rows] = part.data.X, part.data.X[0], part.data.Y
         return X, Y
 
-    def _place(self, unit: Array) -> None:
+    def _first_inducing(self) -> Array:
         if self.recipe.Z is not None:
-            Z = np.repeat(self.recipe.Z[None], len(self.parts), 0)
-        else:
-            Z = cluster_rows(self.X, self.seen, unit, self.inducing, self.recipe.seed)
-            for b, part in enumerate(self.parts):
-                Z[b], self.off_rows[b] = move_off_rows(Z[b], part.data.X, self.recipe.seed)
-        self.values[self.structure.inducing[0]] = Z
+            return np.repeat(self.recipe.Z[None], len(self.parts), 0)
+        unit = self.sizes.lengthscales[:, 0]
+        return cluster_rows(self.X, self.seen, unit, self.inducing, self.recipe.seed)
 
     def freeze(self) -> list[Outcome]:
-        everyone = np.arange(len(self.parts))
+        spans = self.problems.spans(self.values, len(self.parts))
+        return [outcome for own in each(self._freeze_span, spans) for outcome in own]
 
-        def of(span: slice) -> list[Outcome]:
-            which, values = everyone[span], [value[span] for value in self.values]
-            if self.sampled:
-                assembly = self._assemble(values, self.parts[0].data)
-            else:
-                prior, solution = self.problems.solve(values, which, tolerance=1e-4)
-                assembly = Assembly.of(prior, solution.q, self.problems.blocks_of(which))
-            return [self._outcome(assembly, place, b) for place, b in enumerate(which)]
-
-        return [o for own in each(of, self.problems.spans(self.values, len(everyone))) for o in own]
+    def _freeze_span(self, span: slice) -> list[Outcome]:
+        which, values = np.arange(len(self.parts))[span], [v[span].copy() for v in self.values]
+        Z = values[self.structure.inducing[0]]
+        suspect = np.ones(1, bool) if self.sampled else might_expose(Z, self.X[span])
+        for place in np.flatnonzero(suspect) if self.recipe.Z is None else []:
+            X = self.parts[which[place]].data.X
+            Z[place], cleared = move_off_rows(Z[place], X, self.recipe.seed)
+            suspect[place] = not cleared
+        if self.sampled:
+            assembly = self._assemble(values, self.parts[0].data)
+        else:
+            prior, solution = self.problems.solve(values, which, tolerance=1e-4)
+            assembly = Assembly.of(prior, solution.q, self.problems.blocks_of(which))
+        assembly = self._calibrated(assembly, which)
+        default = self.recipe.num_inducing is None
+        exposed = default & (assembly.leverage.max(1) > MOST_LEVERAGE)
+        return [
+            self._protected(assembly, place, b)
+            if exposed[place]
+            else self._outcome(assembly, place, b, self.parts[b], not suspect[place])
+            for place, b in enumerate(which)
+        ]
 
     def _assemble(self, values: Values, data: Dataset) -> Assembly:
         prior = Prior(self.structure, values, self.recipe.jitter)
         blocks = row_blocks(self.structure, data, prior.size)
-        return Assembly.of(
-            prior, solve(prior, blocks, tolerance=1e-4 + 1e-7 * len(data.X)).q, blocks
-        )
+        solution = solve(prior, blocks, tolerance=1e-4 + 1e-7 * len(data.X))
+        return Assembly.of(prior, solution.q, blocks)
 
-    def _outcome(self, assembly: Assembly, place: int, b: int) -> Outcome:
-        part = self.parts[b]
-        if self.recipe.num_inducing is None and assembly.leverage[place].max() > MOST_LEVERAGE:
-            assembly, part = self._protect(assembly, place, part, self.sizes.lengthscales[b, 0])
-            if part.withheld and not self.parts[b].withheld and not self.recipe.shared:
-                # Start afresh, so that the withheld rows leave no trace in the hyperparameters.
-                again = Batch(self.recipe, [part])
-                again.train()
-                return again.freeze()[0]
-            place = 0
+    def _calibrated(self, assembly: Assembly, which: Array) -> Assembly:
+        """With default options, predict with the noise alone.
+
+        The bound's noise level also holds the signal that `Z` misses: once from the residuals and
+        once from the trace term. That is right for weighing the site, but a prediction adds the
+        missed signal yet again. Not all of both is taken off, as `Z` was fitted to these rows.
+        """
+        recipe, prior = self.recipe, assembly.prior
+        if recipe.num_inducing or recipe.shared or not recipe.created.likelihood:
+            return assembly
+        missed, values = (
+            unexplained(prior, self.problems.blocks_of(which), None)[0],
+            list(prior.values),
+        )
+        for function, slot, _ in noise_slots(self.structure):
+            values[slot] = np.maximum(values[slot] - 1.5 * missed[:, function], values[slot] / 3)
+        return replace(assembly, values=values)
+
+    def _protected(self, assembly: Assembly, place: int, b: int) -> Outcome:
+        part, slot = self.parts[b], self.structure.inducing[0]
+        values = [value[[place]] for value in assembly.prior.values]
+
+        def on(Z: Array, data: Dataset) -> Assembly:
+            return self._assemble([*values[:slot], Z[None], *values[slot + 1 :]], data)
+
+        Z, data = protect(
+            values[slot][0],
+            part.data,
+            assembly.leverage[place, : len(part.data.X)],
+            self.sizes.lengthscales[b, 0],
+            lambda Z, data: on(Z, data).leverage[0],
+        )
+        left = replace(part, data=data, withheld=part.withheld + len(part.data.X) - len(data.X))
+        if left.withheld and not part.withheld and not self.recipe.shared:
+            # Start afresh, so that the withheld rows leave no trace in the hyperparameters.
+            again = Batch(self.recipe, [left])
+            again.train()
+            return again.freeze()[0]
+        return self._outcome(self._calibrated(on(Z, data), np.array([b])), 0, b, left, False)
+
+    def _outcome(
+        self, assembly: Assembly, place: int, b: int, part: Part, off_rows: bool
+    ) -> Outcome:
         data = part.data
-        facts = assembly.row_facts(place, data, self.off_rows[b] and part is self.parts[b])
+        facts = assembly.row_facts(place, data, off_rows) | {"withheld": part.withheld}
         try:
-            module = assembly.module(
-                place, part.name, data.columns, data.outputs, withheld=part.withheld, **facts
-            )
+            module = assembly.module(place, part.name, data.columns, data.outputs, **facts)
         except NumericalError as error:
             return Outcome(part.key, error)
         return Outcome(part.key, module, self.converged[b])
-
-    def _protect(
-        self, assembly: Assembly, place: int, part: Part, unit: Array
-    ) -> tuple[Assembly, Part]:
-        """Drop the inducing points that single out rows; withhold the rows that still stand out."""
-        values, slot = [v[[place]] for v in assembly.prior.values], self.structure.inducing[0]
-        leverage, rounds = assembly.leverage[place, : len(part.data.X)], 0
-        while (exposed := leverage > MOST_LEVERAGE).any() and not exposed.all():
-            Z, data = values[slot][0], part.data
-            if rounds % (_DROP_ROUNDS + 1) < _DROP_ROUNDS and len(Z) > 1:
-                closest = nearest(*(standardise(p, Z[0], unit)[None] for p in (data.X[exposed], Z)))
-                Z = np.delete(Z, np.unique(closest)[: len(Z) // 2], 0)
-            else:
-                data = data.take(~exposed)
-                part = replace(part, data=data, withheld=part.withheld + int(exposed.sum()))
-                Z = move_off_rows(Z[: self.recipe.inducing_count(data)], data.X, self.recipe.seed)[
-                    0
-                ]
-            values[slot], rounds = Z[None], rounds + 1
-            assembly, place = self._assemble(values, data), 0
-            leverage = assembly.leverage[0]
-        return (assembly, part) if rounds else (self._assemble(values, part.data), part)

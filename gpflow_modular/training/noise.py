@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from gpflow.likelihoods import Gaussian
 
-from ..blueprint import Blueprint, Slot, attributes, free, positive
+from ..blueprint import Slot, attributes, free, holding, positive
 from ..functions import LocalNoise
 from ..inputs import Array, spread
 from ..modules.evidence import Member
 from .placement import cluster, nearest, standardise
-from .recipe import held
 from .sizing import gaussian
 
 MOST_PATCHES = 128
@@ -40,7 +39,14 @@ def default_likelihood(
         return _averaged(
             [m for m in members if m.output.node.cls is largest.output.node.cls], largest
         ), None
-    own = [_patches(member, add_white) for member in gaussians] + ([patches] if patches else [])
+    own, plain = [patches] if patches else [], {}
+    for member in gaussians:
+        white = _white(member) if add_white else 0.0
+        if type(member.output.likelihood.variance) is LocalNoise:
+            own.append(_inherited(member, white))
+        else:
+            plain[member] = white
+    own += [_around_inducing(list(plain), list(plain.values()))] if plain else []
     patches = _fewer(Patches(*map(np.concatenate, zip(*own))))
     if np.ptp(patches.noise) <= 1e-12 * patches.noise.max():
         return gaussian(positive(patches.noise[0], trainable=False)), patches
@@ -62,35 +68,39 @@ def _averaged(members: Sequence[Member], largest: Member) -> Any:
                 np.average([v for v, _ in own], weights=[w for _, w in own])
             )
     gp = largest.module.source.gp.with_values(changes)
-    part = held(Blueprint(largest.output.node, gp.values))
-    return part.sketch(part.tree)
+    return gp.sketch(holding(largest.output.node, range(len(gp.values))))
 
 
-def _patches(member: Member, add_white: bool) -> Patches:
-    source, variance = member.module.source, member.output.likelihood.variance
-    white = 0.0
-    if add_white and source.structure.has_white:
-        white = source.prior.W[0, member.output.functions.start] ** 2 @ source.prior.white()[0]
-    if isinstance(variance, LocalNoise):
-        centres, widths, rows, noise = (
-            member.values[getattr(variance, f).index] for f in Patches._fields
-        )
-        return Patches(
-            member.aligned(centres),
-            member.aligned(widths),
-            rows * member.rows / rows.sum(),
-            noise + white,
-        )
-    Z = member.sites[0].Z
-    sd = spread(Z)
-    # About the spacing of the points, so that neighbouring regions hardly blur into each other.
-    width = sd * min(2 * len(Z) ** (-1 / max(np.count_nonzero(sd), 1)), 0.7)
-    return Patches(
-        Z,
-        np.broadcast_to(width, Z.shape),
-        np.full(len(Z), member.rows / len(Z)),
-        member.noise() + white,
+def _white(member: Member) -> float:
+    source = member.module.source
+    if not source.structure.has_white:
+        return 0.0
+    return source.prior.W[0, member.output.functions.start] ** 2 @ source.prior.white()[0]
+
+
+def _inherited(member: Member, white: float) -> Patches:
+    """The patches of a frozen meta-GP."""
+    variance = member.output.likelihood.variance
+    centres, widths, rows, noise = (
+        member.values[getattr(variance, f).index] for f in Patches._fields
     )
+    rows = rows * member.rows / rows.sum()
+    return Patches(member.aligned(centres), member.aligned(widths), rows, noise + white)
+
+
+def _around_inducing(members: Sequence[Member], white: Sequence[float]) -> Patches:
+    """A patch at each inducing point of each module."""
+    Z = np.concatenate([member.sites[0].Z for member in members])
+    sizes = np.array([len(member.sites[0].Z) for member in members])
+    starts, owner = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(members)), sizes)
+    own = Z - Z[starts[owner]]
+    own -= (np.add.reduceat(own, starts) / sizes[:, None])[owner]
+    sd = np.sqrt(np.add.reduceat(own**2, starts) / sizes[:, None])
+    # About the spacing of the points, so that neighbouring regions hardly blur into each other.
+    spacing = np.minimum(2 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)), 0.7)
+    rows = np.array([member.rows for member in members]) / sizes
+    noise = np.concatenate([member.noise() for member in members]) + np.array(white)[owner]
+    return Patches(Z, (sd * spacing[:, None])[owner], rows[owner], noise)
 
 
 def _fewer(patches: Patches) -> Patches:

@@ -1,7 +1,7 @@
 """`fit_module` and `fit_modules`: from parts of a data set to their modules."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -82,7 +82,7 @@ def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[Fro
         raise ArgumentError("To name the modules, pass parts as a dict {name: (X, y)}.")
     recipe, workers = Recipe.of(**options), Workers(executor)
     named = isinstance(parts, Mapping)
-    keyed = dict(parts) if named else dict(enumerate(parts))
+    keyed = dict(parts) if named else dict(enumerate(parts if isinstance(parts, Iterable) else ()))
     if not keyed or (isinstance(parts, tuple) and any(hasattr(part, "shape") for part in parts)):
         raise ArgumentError("parts must be a list or a dict with at least one pair (X, y).")
     remote = {key: part for key, part in keyed.items() if is_remote(part)}

@@ -7,7 +7,7 @@ import numpy as np
 from ..engine.linalg import T
 from ..engine.prior import Prior
 from ..inputs import Array
-from ..modules.disclosure import RowFinder
+from ..modules.disclosure import exposing
 
 _LLOYD_STEPS = 8
 # A centre with fewer rows than this would all but publish them.
@@ -75,16 +75,19 @@ def cluster_rows(
 
 def move_off_rows(Z: Array, X: Array, seed: int) -> tuple[Array, bool]:
     """`Z`, nudged wherever it sits on a lone row, and whether that cleared all of it."""
-    finder = RowFinder(X)
-    if not (exposing := finder.exposing(Z)).any():
+    if not (bad := exposing(Z, X)).any():
         return Z, True
-    random, Z = np.random.default_rng(seed), Z.copy()
-    nudge = np.ptp(X, axis=0) * 0.05 / len(Z)
-    for _ in range(100):
-        Z[exposing] += nudge * random.normal(size=Z[exposing].shape)
-        if not (exposing := finder.exposing(Z)).any():
+    random, Z, extent = np.random.default_rng(seed), Z.copy(), np.ptp(X, axis=0)
+    nudge, settled = extent * 0.05 / len(Z), ~bad
+    for _ in range(20):
+        # Dense rows leave few gaps, so each look at them tries many nudges.
+        tries = Z[~settled] + nudge * random.normal(size=(16, *Z[~settled].shape))
+        clear = ~exposing(tries.reshape(-1, len(extent)), X).reshape(16, -1)
+        Z[~settled] = tries[clear.argmax(0), np.arange(clear.shape[1])]
+        settled[~settled] = clear.any(0)
+        if settled.all():
             break
-    return Z, not exposing.any()
+    return Z, bool(settled.all())
 
 
 def pivots(

@@ -1,13 +1,13 @@
 """The options of `fit_module`, checked once and in a form that can travel to workers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import gpflow
 import numpy as np
 from gpflow import kernels
 
-from ..blueprint import Blueprint, bind, describe, free, map_slots, positive, sketch
+from ..blueprint import Blueprint, bind, describe, free, holding, positive, sketch
 from ..data import Dataset, output_names, read_data
 from ..engine.linalg import padded_size
 from ..engine.structure import describe_gp, inducing_inputs
@@ -19,6 +19,7 @@ from ..modules.disclosure import LEAST_ROWS
 from .sizing import Created, default_kernel, default_mean, gaussian
 
 MOST_DEFAULT_INDUCING = 256
+_FEW_INDUCING = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +60,8 @@ class Recipe:
                 'hyperparameters="fixed" needs a kernel, mean or likelihood to keep.'
             )
         given = describe(objects)
-        given = held(given) if hyperparameters == "fixed" else given
+        if hyperparameters == "fixed":
+            given = Blueprint(holding(given.tree, range(len(given.values))), given.values)
         Z, columns = read_inducing(inducing_variable, num_inducing, None)
         return cls(
             given,
@@ -96,21 +98,22 @@ class Recipe:
             likelihood = parts[0] if outputs == 1 else HeterogeneousLikelihood(parts)
         latents = functions = function_count(likelihood)
         if kernel is None:
-            each = [default_kernel(inputs) for _ in range(functions)]
+            # A Matérn kernel pays only where there are enough points to represent it.
+            family = kernels.Matern52 if inducing > _FEW_INDUCING else kernels.SquaredExponential
+            each = [default_kernel(inputs, family) for _ in range(functions)]
             several = sketch(kernels.SeparateIndependent, _active_dims=slice(None), kernels=each)
             kernel = several if functions > 1 else each[0]
         elif isinstance(kernel, kernels.Combination) and isinstance(
             kernel, kernels.MultioutputKernel
         ):
             latents = len(kernel.kernels)
-        Z = free(np.zeros((inducing, inputs)), trainable=False)
+        Z = free(np.zeros((inducing, inputs)), trainable=self.Z is None)
         return describe_gp(kernel, mean or default_mean(functions), likelihood, [Z] * latents)
 
     def inducing_count(self, data: Dataset) -> int:
         if self.num_inducing is not None:
             return self.num_inducing
-        observed = len(data.Y) - np.isnan(data.Y).sum(0)
-        rows = int(observed[observed > 0].min())
+        rows = fewest_observed(data)
         most = max(min(rows // LEAST_ROWS, int(4 * rows**0.5), MOST_DEFAULT_INDUCING), 1)
         # A short ladder of sizes lets parts of similar length share a batch.
         count = next(size for size in range(most, 0, -1) if padded_size(size) == size)
@@ -119,10 +122,10 @@ class Recipe:
         return count
 
 
-def held(blueprint: Blueprint) -> Blueprint:
-    """The same, with nothing left to train."""
-    tree = map_slots(blueprint.tree, lambda slot: replace(slot, trainable=slot.trainable and False))
-    return Blueprint(tree, blueprint.values)
+def fewest_observed(data: Dataset) -> int:
+    """The rows of the output that has the fewest, leaving out any that has none."""
+    observed = len(data.Y) - np.isnan(data.Y).sum(0)
+    return int(observed[observed > 0].min())
 
 
 def check_parts(kernel: Any, mean_function: Any, likelihood: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..blueprint import Blueprint
+from ..engine.coordinates import HELD
 from ..engine.search import Accept, search
 from ..engine.structure import structure_of
 from ..engine.threads import computing, each
@@ -45,7 +46,7 @@ def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], Any]) -> list[Out
         return *_total(ask(_bound, values, gradient)), lambda good: None
 
     starts = starts_for(structure, values, sizes, scales, recipe.created)
-    hints = hints_for(structure, values, sizes, recipe.created)
+    hints = hints_for(structure, values, sizes, recipe.created) | {structure.inducing[0]: HELD}
     tolerance = tolerance_for(0.1 * sizes.rows)
     found = search(evaluate, structure.tree, starts, hints, tolerance, MOST_STEPS, on_step)
     return [outcome for own in ask(_finish, found.values, found.converged[0]) for outcome in own]

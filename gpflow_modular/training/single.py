@@ -1,16 +1,16 @@
 """Train one GP on its blocks of evidence."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from ..blueprint import Blueprint
+from ..blueprint import Blueprint, holding
 from ..data import Dataset
 from ..engine.blocks import Block
-from ..engine.coordinates import Hint, Hints
+from ..engine.coordinates import Hints
 from ..engine.prior import Posterior
 from ..engine.search import Problems, search
 from ..engine.structure import structure_of
@@ -19,7 +19,8 @@ from ..errors import ConvergenceWarning, NumericalError
 from ..modules.assemble import row_blocks
 from .sizing import Created, Moments, Sizes, hints_for
 
-HELD = Hint(unit=0.0)
+# How much tighter `q` is solved for than the hyperparameters are.
+_INNER = 10
 
 
 @dataclass
@@ -28,14 +29,18 @@ class Trainer:
 
     jitter: float
     maxiter: int
-    bar: Any = None
+    on_step: Callable[[], Any]
     batch_size: int | None = None
     converged: bool = field(default=True, init=False)
 
     def problem(self, gp: Blueprint, blocks: Sequence[Block]) -> Problems:
+        # Small problems are solved tightly. On large ones the last nat is dear and changes nothing.
         observations = sum(block.points.shape[1] for block in blocks)
-        tolerance = np.array([1e-3 + 2e-6 * observations])
-        return Problems(structure_of(gp), blocks, self.jitter, tolerance)
+        inducing = sum(len(gp.values[slot.index]) for slot in gp.tree[3])
+        tolerance = (
+            1e-3 + 1e-4 * observations * min(observations / 10_000, 1) + (inducing / 1500) ** 2
+        )
+        return Problems(structure_of(gp), blocks, self.jitter, np.array([tolerance / _INNER]))
 
     def rows(self, gp: Blueprint, data: Dataset) -> Sequence[Block]:
         structure = structure_of(gp)
@@ -46,17 +51,22 @@ class Trainer:
         gp: Blueprint,
         problem: Problems,
         hints: Hints,
+        held: Collection[int] = (),
         starts: Sequence[Values] = (),
         slack: float = 1.0,
     ) -> tuple[Blueprint, float]:
-        """The best hyperparameters from `gp` or one of `starts`, and the objective there."""
+        """The best hyperparameters from `gp` or one of `starts`, and the objective there.
+
+        :param held: slots to keep as they are.
+        :param slack: how much looser than usual the search is.
+        """
         if not self.maxiter:
             return gp, 0.0
-        step = self.bar.update if self.bar is not None else lambda: None
+        tree = holding(gp.tree, held)
+        problem.structure = structure_of(Blueprint(tree, gp.values))
+        tolerance = slack * _INNER * problem.tolerance
         starts = [batched(gp), *starts]
-        found = search(
-            problem, gp.tree, starts, hints, slack * problem.tolerance, self.maxiter, step
-        )
+        found = search(problem, tree, starts, hints, tolerance, self.maxiter, self.on_step)
         _check_finite(np.isfinite(found.objective).all())
         self.converged = bool(found.converged[0])
         return Blueprint(gp.tree, tuple(np.array(v[0]) for v in found.values)), found.objective[0]
@@ -65,20 +75,34 @@ class Trainer:
         """The last stage, in which trainable inducing points move too."""
         if not any(slot.trainable for slot in gp.tree[3]):
             return gp
-        return self.climb(gp, problem, hints, slack=20)[0]
+        return self.climb(gp, problem, hints, slack=10)[0]
 
     def finish(self, gp: Blueprint, problem: Problems) -> Posterior:
-        limit = 1e-5 * problem.tolerance[0]
+        problem.structure = structure_of(gp)
+        limit = 1e-4 * problem.tolerance[0]
         solution = problem.solve(batched(gp), np.arange(1), tolerance=limit)[1]
         _check_finite(np.isfinite(solution.value).all())
         return solution.q
 
     def fit(self, gp: Blueprint, data: Dataset) -> tuple[Blueprint, Posterior]:
         structure = structure_of(gp)
-        sizes = Sizes.of_rows(structure.likelihoods, Moments.of(data.X[None], data.Y[None]))
-        hints = hints_for(structure, batched(gp), sizes, Created())
-        problem = self.problem(gp, self.rows(gp, data))
-        gp, _ = self.climb(gp, problem, hints | dict.fromkeys(structure.inducing, HELD))
+        inducing = len(gp.values[structure.inducing[0]])
+        # Most of the way is found on a sample, at a fraction of the cost of each step.
+        sample, rows = max(3000, 24 * inducing), len(data.X)
+        stages = [data]
+        if rows > 2 * sample:
+            stages.insert(
+                0, data.take(np.sort(np.random.default_rng(0).choice(rows, sample, False)))
+            )
+        sizes = Sizes.of_rows(
+            structure.likelihoods, Moments.of(stages[0].X[None], stages[0].Y[None])
+        )
+        for stage in stages:
+            hints = hints_for(
+                structure, batched(gp), replace(sizes, rows=np.array([len(stage.X)])), Created()
+            )
+            problem = self.problem(gp, self.rows(gp, stage))
+            gp, _ = self.climb(gp, problem, hints, structure.inducing)
         gp = self.climb_with_inducing(gp, problem, hints)
         return gp, self.finish(gp, problem)
 

@@ -16,7 +16,6 @@ from ..engine.traced import Values
 from ..inputs import Array
 from ..likelihoods.families import LOCATION, function_sizes
 
-DEFAULT_KERNEL = kernels.SquaredExponential
 # The least noise that a default fit may find, as a share of the targets' variance.
 _NOISE_FLOOR = 1e-6
 
@@ -50,6 +49,9 @@ class Sizes:
         level, variance = (np.concatenate(own, 1) for own in zip(*each))
         sd = np.sqrt(np.where(moments.var > 0, moments.var, 1)[:, None, :D])
         return cls(level, variance, np.repeat(sd, level.shape[1], 1), moments.count[:, 0])
+
+    def take(self, problems: Array) -> "Sizes":
+        return Sizes(*(array[problems] for array in vars(self).values()))
 
     def shortened(self, factor: Any) -> "Sizes":
         return replace(self, lengthscales=self.lengthscales * factor)
@@ -85,9 +87,10 @@ class Moments:
         return cls(count, origin[..., 0] + mean, var)
 
 
-def default_kernel(inputs: int, cls: type | None = None, active_dims: Any = slice(None)) -> Any:
+def default_kernel(
+    inputs: int, cls: type = kernels.Matern52, active_dims: Any = slice(None)
+) -> Any:
     lengthscales = positive(np.ones(inputs)[active_dims])
-    cls = cls or DEFAULT_KERNEL
     return sketch(cls, _active_dims=active_dims, variance=positive(1.0), lengthscales=lengthscales)
 
 
@@ -134,7 +137,7 @@ def sized(structure: Structure, values: Values, sizes: Sizes, which: Created) ->
             put(covariance.lengthscales, finer * sizes.lengthscales[:, own][:, covariance.dims])
     if which.mean and structure.mean.slot is not None:
         put(structure.mean.slot, sizes.level)
-    for function, slot, power in _noise_slots(structure) if which.likelihood else []:
+    for function, slot, power in noise_slots(structure) if which.likelihood else []:
         put(slot, (0.2 * sizes.variance[:, function]) ** power)
     return values
 
@@ -151,14 +154,14 @@ def hints_for(structure: Structure, values: Values, sizes: Sizes, created: Creat
                 hints[slot] = Hint(centre=centres[slot])
     if created.mean and (slot := structure.mean.slot) is not None:
         hints[slot] = replace(hints[slot], centre=centres[slot], width=hints[slot].unit)
-    for function, slot, power in _noise_slots(structure) if created.likelihood else []:
+    for function, slot, power in noise_slots(structure) if created.likelihood else []:
         hints[slot] = replace(
             hints[slot], floor=(_NOISE_FLOOR * sizes.variance[:, function]) ** power
         )
     return hints
 
 
-def _noise_slots(structure: Structure) -> list[tuple[int, int, float]]:
+def noise_slots(structure: Structure) -> list[tuple[int, int, float]]:
     """The function, the slot and the power of the variance of each constant noise level."""
     return [
         (output.functions.start, slot.index, power)
