@@ -1,0 +1,1 @@
+"""The experiments of the Modular GP and HetMOGP papers."""

@@ -1,0 +1,30 @@
+"""The package's speed, scaling and memory targets, beside stock GPflow, as one Markdown table."""
+
+import argparse
+
+from harness import run_cases
+from targets import merging, mixed, modules, prediction, scaling, table
+
+CASES = {
+    "modules": modules.gaussian,
+    "bernoulli": modules.bernoulli,
+    "bound": merging.against_printed_bound,
+    "meta-growth": merging.more_modules,
+    "add": merging.daily_add,
+    "pooled": merging.fewer_rows,
+    "million": merging.million_rows,
+    "airline": merging.airline,
+    "mixed": mixed.against_switched_likelihood,
+    "predict": prediction.speed,
+    "predict-memory": prediction.memory,
+    "tenfold": scaling.tenfold,
+    "loop": scaling.many_fits,
+    "small": modules.small_job,
+    "import": modules.importing,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", metavar="FOLDER", help="the folder with airline_2008.csv.gz")
+    parser.add_argument("--torch", metavar="PYTHON", help="an interpreter that has GPyTorch")
+    run_cases(parser, CASES, table.heading)
