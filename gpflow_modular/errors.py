@@ -1,6 +1,7 @@
 """What the package raises and warns. Every error is a `ValueError`."""
 
 from collections.abc import Iterable
+from inspect import signature
 from numbers import Integral
 from typing import Any
 
@@ -86,4 +87,12 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
 def check_type(name: str, value: Any, kind: type) -> None:
     """Refuse an option that is neither None nor an instance of `kind`."""
     if value is not None and not isinstance(value, kind):
-        raise ArgumentError(f"{name} must be an instance of {kind.__name__}, not {value!r}.")
+        hint = f" Did you mean {value.__name__}()?" if isinstance(value, type) else ""
+        raise ArgumentError(f"{name} must be an instance of {kind.__name__}, not {value!r}.{hint}")
+
+
+def check_options(caller: str, options: Iterable[str], target: Any) -> None:
+    """Refuse, before any work is done, keywords that `target` does not take."""
+    known = [name for name, p in signature(target).parameters.items() if p.kind is p.KEYWORD_ONLY]
+    if unknown := [name for name in options if name not in known]:
+        raise ArgumentError(f"{caller} has no option {listing(unknown)}; it has {listing(known)}.")

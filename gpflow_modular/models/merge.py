@@ -8,14 +8,14 @@ import numpy as np
 
 from ..blueprint import Blueprint, describe
 from ..engine.threads import computing
-from ..errors import check_count
+from ..errors import check_count, check_options
 from ..inputs import Array, Columns
 from ..modules.evidence import Evidence, as_modules
 from ..modules.freeze import freeze_evidence
 from ..modules.frozen import FrozenModule
 from ..progress import progress
 from ..snapshot import Snapshot
-from ..training.meta_fit import best_posterior, evidence_sums, set_up
+from ..training.meta_plan import best_posterior, evidence_sums, set_up
 from ..training.recipe import check_parts, read_inducing
 from ..training.workers import Workers
 from .meta import MetaGP
@@ -28,7 +28,8 @@ def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_option
 
     :param meta_options: as for `MetaGP`. A given kernel, mean and `Z*` start every level.
     """
-    check_count("fan_in", fan_in, 2)
+    check_count("fan_in", fan_in or 0, 2)
+    check_options("merge", meta_options, MetaGP)
     workers, evidence = Workers(executor), Evidence(as_modules(modules))
     columns, level = evidence.columns, list(evidence.modules)
     kernel, mean = meta_options.get("kernel"), meta_options.get("mean_function")

@@ -1,7 +1,7 @@
 """The meta-GP: one sparse GP over the evidence of many modules."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gpflow
@@ -11,11 +11,10 @@ import tensorflow as tf
 from gpflow.inducing_variables import (
     InducingPoints,
     InducingVariables,
-    SharedIndependentInducingVariables,
 )
 from tensorflow.autograph.experimental import do_not_convert
 
-from ..blueprint import Blueprint, describe
+from ..blueprint import Blueprint
 from ..engine.blocks import Sites
 from ..engine.prior import Posterior
 from ..engine.structure import inducing_inputs, structure_of
@@ -27,22 +26,32 @@ from ..errors import (
     check_count,
     listing,
 )
-from ..kernels import covariance
-from ..likelihoods import HeterogeneousLikelihood
+from ..likelihoods.heterogeneous import output_likelihoods
 from ..modules.evidence import Evidence, as_modules
 from ..modules.freeze import freeze_rows
 from ..modules.frozen import FrozenModule
 from ..modules.stock import Trained, read_model
-from ..posterior import Conditional, moments
-from ..training.meta_fit import Plan, best_posterior, evidence_sums, fit_meta, set_up
-from ..training.noise import default_likelihood
+from ..training.meta_fit import fit_meta
+from ..training.meta_plan import Plan, best_posterior, evidence_sums, refreshed_likelihoods, set_up
+from .base import Notes, inducing_for
+from .building import q_parameters, with_defaults
 from .report import report
-from .svgp import ModularSVGP, Notes
+from .site_bound import site_term
+from .svgp import ModularSVGP
 
 _TRAINED_OUTSIDE = (
     "it was trained on rows by an outside optimiser, so it is unchecked; call fit(data), or fit() "
     "to go back to the modules alone"
 )
+
+
+@dataclass(frozen=True)
+class _Made:
+    """The objects that a plan was made for."""
+
+    kernel: Any
+    mean: Any
+    likelihood: Any
 
 
 class MetaGP(ModularSVGP):
@@ -57,6 +66,8 @@ class MetaGP(ModularSVGP):
     :param num_inducing: the size of `Z*`. By default it grows until the modules are represented.
     :param num_data: the number of new rows, to scale minibatches of them. Modules are never scaled.
     """
+
+    _KIND = "meta"
 
     @computing()
     def __init__(
@@ -86,12 +97,13 @@ class MetaGP(ModularSVGP):
         if not isinstance(inducing_variable, InducingVariables):
             inducing_variable = InducingPoints(gp.values[gp.tree[3][0].index])
         sums = evidence_sums(plan.evidence, plan, gp)
+        own = dict(zip(plan.outputs, output_likelihoods(likelihood, len(plan.outputs))))
         parts = (
             kernel,
             mean_function or gp.build(gp.tree[1]),
-            _with_defaults_built(likelihood, plan),
-            _wrapped(kernel, inducing_variable),
-            *_q_parameters(best_posterior(plan, gp, sums)),
+            with_defaults(likelihood, plan.outputs, {name: own[name] for name in plan.noise}),
+            inducing_for(kernel, inducing_variable),
+            *q_parameters(best_posterior(plan, gp, sums)),
         )
         self._take_parts(
             parts, Notes(plan.evidence.columns, plan.outputs, plan.jitter), True, num_data
@@ -121,13 +133,16 @@ class MetaGP(ModularSVGP):
                 self._adopt(*fit_meta(plan, self._describe(), rows, trainer))
             else:
                 self._fit_with_scipy(rows, trainer)
-            self._take_plan(plan, new_rows=rows and freeze_rows(self.snapshot(), rows))
+            self._take_plan(plan, new_rows=freeze_rows(self.snapshot(), rows) if rows else None)
         trainer.warn()
         return self
 
     @computing()
     def add(self, modules: Any) -> "MetaGP":
-        """A new meta-GP with these modules too, and `q` solved again at the present kernel and `Z*`."""
+        """A new meta-GP with these modules too, and `q` solved again at the same kernel and `Z*`.
+
+        If they reach into a new region, call `fit` on it, so that a default `Z*` follows them.
+        """
         new = [*self._carried(), *as_modules(modules)]
         plan = self._present_plan()
         evidence = plan.evidence.plus(new)
@@ -167,9 +182,11 @@ class MetaGP(ModularSVGP):
         with tf.init_scope():
             blocks, constant = self._cache.get("blocks", None, self._blocks)
         bound = constant - self.prior_kl()
-        bound += sum(_site_term(conditional, self.mean_function, block) for block in blocks)
+        bound += sum(site_term(conditional, self.mean_function, block) for block in blocks)
         if data is None:
-            return bound
+            # Noise that only rows inform has a gradient of 0. GPflow's optimisers refuse None.
+            idle = *self.likelihood.trainable_variables, *self.kernel.trainable_variables
+            return bound + 0.0 * sum(map(tf.reduce_sum, idle))
         self._saw_rows = True
         return bound + self._row_term(conditional, data)
 
@@ -194,14 +211,21 @@ class MetaGP(ModularSVGP):
     ) -> None:
         self._plan, self._new_rows, self._saw_rows = plan, new_rows, False
         self._placed = self._inducing_bytes()
+        self._made = _Made(self.kernel, self.mean_function, self.likelihood)
         self._note_checked(new_rows.risks if new_rows else ())
         if sums is not None:
             self._cache.get("sums", self._prior_parts(), lambda: sums)
 
     def _present_plan(self) -> Plan:
-        """The plan, without the claim to a `Z*` that the user has since set."""
-        ours = self._inducing_bytes() == self._placed
-        return replace(self._plan, inducing=self._plan.inducing and ours)
+        """The plan, without its claim to any default that the user has since replaced."""
+        plan, made = self._plan, self._made
+        return replace(
+            plan,
+            kernel=plan.kernel and self.kernel is made.kernel,
+            mean=plan.mean and self.mean_function is made.mean,
+            inducing=plan.inducing and self._inducing_bytes() == self._placed,
+            noise=plan.noise if self.likelihood is made.likelihood else {},
+        )
 
     def _inducing_bytes(self) -> bytes:
         return np.asarray(inducing_inputs(self.inducing_variable, 1)[0]).tobytes()
@@ -234,20 +258,10 @@ class MetaGP(ModularSVGP):
             )
             accumulate(sums, evidence_sums(addition, before, gp))
         kernel, mean, likelihood, inducing = gpflow.utilities.deepcopy(self._parts()[:4])
-        mixed = isinstance(likelihood, HeterogeneousLikelihood)
-        noise = dict(before.noise)
-        for name, patches in before.noise.items():
-            members = (addition if addition and patches else evidence).members.get(name)
-            if members:
-                part, noise[name] = default_likelihood(
-                    members, not structure_of(gp).has_white, patches if addition else None
-                )
-                if mixed:
-                    _set_part(likelihood, before.outputs.index(name), _built(part))
-                else:
-                    likelihood = _built(part)
+        defaults, noise = refreshed_likelihoods(before, gp, evidence, addition)
+        likelihood = with_defaults(likelihood, before.outputs, defaults)
         plan = replace(before, evidence=evidence, noise=noise)
-        parts = kernel, mean, likelihood, inducing, *_q_parameters(best_posterior(plan, gp, sums))
+        parts = kernel, mean, likelihood, inducing, *q_parameters(best_posterior(plan, gp, sums))
         meta = self._from_parts(
             parts, replace(self._notes, columns=evidence.columns), True, self.num_data
         )
@@ -258,13 +272,11 @@ class MetaGP(ModularSVGP):
         if gp.tree[0] != self._describe().tree[0]:
             self.kernel = gp.build(gp.tree[0])
         if q.mean.shape[2] != self.q_mu.shape[0]:
-            self.inducing_variable = _wrapped(
+            self.inducing_variable = inducing_for(
                 self.kernel, InducingPoints(gp.values[gp.tree[3][0].index])
             )
-            self.q_mu, self.q_sqrt = _q_parameters(q)
+            self.q_mu, self.q_sqrt = q_parameters(q)
         super()._adopt(gp, q)
-
-    _KIND = "meta"
 
     def record(self) -> dict[str, Any]:
         plan = self._present_plan()
@@ -285,10 +297,21 @@ class MetaGP(ModularSVGP):
     def from_record(cls, record: dict[str, Any]) -> Any:
         meta = super().from_record(record)
         modules = [FrozenModule.from_record(own) for own in record["modules"]]
-        *defaults, noise = record["defaults"]
+        kernel, mean, inducing, count, noise = record["defaults"]
         notes = meta._notes
         evidence = Evidence(modules, notes.columns)
-        meta._take_plan(Plan(evidence, meta.outputs, notes.jitter, *defaults, dict.fromkeys(noise)))
+        meta._take_plan(
+            Plan(
+                evidence,
+                meta.outputs,
+                notes.jitter,
+                kernel,
+                mean,
+                inducing,
+                count,
+                dict.fromkeys(noise),
+            )
+        )
         if record["trained_outside"]:
             meta._saw_rows, meta._notes = True, replace(meta._notes, checked="")
         return meta
@@ -303,61 +326,3 @@ class MetaGP(ModularSVGP):
 def _(model: MetaGP, with_data: bool) -> Trained:
     evidence = model._plan.evidence.plus([] if with_data else model._carried())
     return Trained(model.snapshot(), model.outputs, evidence=evidence)
-
-
-def _site_term(conditional: Conditional, mean_function: Any, block: Sites) -> tf.Tensor:
-    """`−½‖y − R m‖² − ½ tr(R S Rᵀ)`, summed over a block of sites."""
-    Z, R, points = tf.constant(block.Z[0]), tf.constant(block.R[0]), tf.constant(block.points[0])
-    count, rank, size = R.shape
-    mean = mean_function(points)
-    mean = tf.reshape(mean[:, tf.minimum(block.function, tf.shape(mean)[1] - 1)], [count, size])
-    mean, trace = tf.reshape(tf.linalg.matvec(R, mean), [1, -1]), 0.0
-    for q in [block.function] if conditional.W is None else range(len(conditional.Z)):
-        kernel, weight = (
-            conditional.kernels[q],
-            1.0 if conditional.W is None else conditional.W[block.function, q],
-        )
-        K = tf.reshape(
-            tf.transpose(covariance(kernel, conditional.Z[q], points)), [count, size, -1]
-        )
-        own, removed = moments(
-            tf.transpose(tf.reshape(R @ K, [count * rank, -1])), *conditional.factors[q]
-        )
-        mean += weight * own
-        trace += weight**2 * (
-            tf.reduce_sum(block.precision[0] * covariance(kernel, Z)) - tf.reduce_sum(removed)
-        )
-    return -0.5 * (tf.reduce_sum(tf.square(block.y.ravel() - mean)) + trace)
-
-
-def _q_parameters(q: Posterior) -> tuple[gpflow.Parameter, gpflow.Parameter]:
-    return gpflow.Parameter(q.mean[0].T), gpflow.Parameter(
-        q.root[0], transform=gpflow.utilities.triangular()
-    )
-
-
-def _wrapped(kernel: Any, inducing: InducingVariables) -> InducingVariables:
-    several = isinstance(kernel, gpflow.kernels.MultioutputKernel) and isinstance(
-        inducing, InducingPoints
-    )
-    return SharedIndependentInducingVariables(inducing) if several else inducing
-
-
-def _set_part(likelihood: HeterogeneousLikelihood, index: int, part: Any) -> None:
-    # A new list, because TensorFlow will not checkpoint one that was changed in place.
-    parts = list(likelihood.likelihoods)
-    likelihood.likelihoods = [*parts[:index], part, *parts[index + 1 :]]
-
-
-def _built(sketched: Any) -> Any:
-    blueprint = describe(sketched)
-    return blueprint.build(blueprint.tree)
-
-
-def _with_defaults_built(likelihood: Any, plan: Plan) -> Any:
-    if not isinstance(likelihood, HeterogeneousLikelihood):
-        return _built(likelihood) if plan.noise else likelihood
-    for d, name in enumerate(plan.outputs):
-        if name in plan.noise:
-            _set_part(likelihood, d, _built(likelihood.likelihoods[d]))
-    return likelihood

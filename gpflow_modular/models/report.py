@@ -70,15 +70,9 @@ def report(snapshot: Snapshot, evidence: Evidence, new_rows: FrozenModule | None
         root, mean = sums(kept)
         return by_module(lambda group: _measure(see(group), root, mean, kept[group]))
 
-    # One bad module makes its honest neighbours look wrong, so the worst are set aside in turn.
-    kept, threshold = np.ones(len(sites), bool), -special.ndtri(_FALSE_ALARMS / count)
-    information, influence, conflict, unrepresented = measure(kept)
-    for _ in range(min(_MOST_ROUNDS, (count - 1) // 2)):
-        worst = np.argmax(np.where(kept, conflict, -np.inf))
-        if conflict[worst] <= threshold:
-            break
-        kept[worst] = False
-        conflict = measure(kept)[2]
+    information, influence, conflict, unrepresented = measure(np.ones(len(sites), bool))
+    threshold, rounds = -special.ndtri(_FALSE_ALARMS / count), min(_MOST_ROUNDS, (count - 1) // 2)
+    conflict = _blame(conflict, lambda kept: measure(kept)[2], threshold, rounds)
 
     table = pd.DataFrame(
         {
@@ -93,6 +87,30 @@ def report(snapshot: Snapshot, evidence: Evidence, new_rows: FrozenModule | None
         pd.Index(list(own), name="module"),
     )
     return table.iloc[:count]
+
+
+def _blame(
+    conflict: Array, against: Callable[[Array], Array], threshold: float, rounds: int
+) -> Array:
+    """One bad module makes its honest neighbours look wrong, so the worst are set aside in turn.
+
+    :param against: each module's conflict with those that a mask keeps.
+    """
+    kept, rivals = np.ones(len(conflict), bool), np.full(len(conflict), -np.inf)
+    for _ in range(rounds):
+        before, worst = conflict, np.argmax(np.where(kept, conflict, -np.inf))
+        if before[worst] <= threshold:
+            break
+        kept[worst] = False
+        conflict = against(kept)
+        cleared = kept & (before > threshold) & (conflict <= threshold)
+        if cleared.any():
+            # If setting aside either of two modules clears the other, both stay under suspicion.
+            rival, instead = np.argmax(np.where(cleared, before, -np.inf)), kept.copy()
+            instead[[worst, rival]] = True, False
+            if against(instead)[worst] <= threshold:
+                rivals[rival] = before[rival]
+    return np.maximum(conflict, rivals)
 
 
 def _groups(sites: Sequence[dict[int, Site]]) -> list[list[int]]:

@@ -65,6 +65,7 @@ def guard(what: str, risks: Iterable[str], allow_disclosure: bool) -> None:
         more = f"; and {len(risks) - 5} more" if len(risks) > 5 else ""
         raise DisclosureError(
             f"{what} was not written, because it could disclose rows: {'; '.join(risks[:5])}{more}. "
-            "Use fewer inducing points, placed off the rows (fit_module's defaults do), and freeze "
-            "with the data. If the rows are not secret, pass allow_disclosure=True."
+            "fit_module's defaults pass this guard. Otherwise freeze with the data, on fewer "
+            "inducing points that are off the rows; for new rows or refreeze, those are the "
+            "meta-GP's num_inducing. If the rows are not secret, pass allow_disclosure=True."
         )

@@ -78,6 +78,7 @@ class Evidence:
         # By identity and by name: the module that holds it, and its name in there.
         self._identities: dict[str, tuple[str, str]] = {}
         self._names: dict[str, str] = {}
+        self._packed: dict[Any, tuple[list[Sites], float]] = {}
         self._admit(modules)
 
     def __deepcopy__(self, memo: Any) -> "Evidence":
@@ -163,7 +164,7 @@ class Evidence:
                 )
 
     def _admit(self, modules: Sequence[FrozenModule]) -> None:
-        self._packed: dict[Any, tuple[list[Sites], float]] = {}
+        self._packed = {}
         for module in modules:
             self._claim(module)
             order = self._column_order(module)
@@ -203,8 +204,8 @@ class Evidence:
                     f"{_as(name, module.name)}. Give it once."
                 )
         for _, name in held:
-            holder = self._names.get(name)
-            if holder is not None and name in (holder, module.name):
+            holder = self._names.get(name, "")
+            if holder and name in (holder, module.name):
                 raise DuplicateEvidenceError(
                     f"Two modules are named {name!r}: {_as(name, holder)}, and "
                     f"{_as(name, module.name)}. If they hold different rows, rename one; if one "
@@ -248,7 +249,7 @@ def _join_alike(sites: Sequence[Site]) -> tuple[list[Site], float]:
             continue
         size = len(group[0].Z)
         stack = np.concatenate([s.R for s in group]), np.concatenate([s.y for s in group])
-        factor = np.linalg.qr(np.column_stack(stack), mode="r")
+        factor = np.asarray(np.linalg.qr(np.column_stack(stack), mode="r"))
         joined.append(Site(group[0].Z, factor[:size, :-1], factor[:size, -1]))
         residual += np.sum(factor[size:] ** 2)
     return joined, residual

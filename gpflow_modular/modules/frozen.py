@@ -1,6 +1,7 @@
 """The frozen module."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -133,21 +134,20 @@ class FrozenModule(Predicts, Described):
         module = cls(
             **record | {"source": source, "sites": tuple(Site(*s) for s in record["sites"])}
         )
+        check_labels(source)
         structure, (_, Q, M) = source.structure, q.mean.shape
+        texts = module.name, module.identity, *module.risks, *sum(module.lineage, ())
         if not (
-            len(module.sites) == structure.functions == len(module.moments)
-            and len(module.outputs)
-            == len(structure.outputs)
-            == len(module.rows)
-            == len(module.flat)
+            module.moments.shape == (len(module.sites), 2) == (structure.functions, 2)
+            and len(module.outputs) == len(module.rows) == len(module.flat)
             and [source.gp.values[i].shape for i in structure.inducing] == [(M, columns.count)] * Q
             and q.root.shape in ((1, Q, M, M), (1, Q, M, 0))
             and all((*s.R.shape, columns.count) == (*s.y.shape, *s.Z.shape) for s in module.sites)
-            and all(
-                isinstance(n, str) for n in (module.name, *module.outputs, *(columns.names or ()))
-            )
+            and all(isinstance(text, str) for text in texts)
+            and all(type(n) is int and n >= 0 for n in (*module.rows, module.num_data or 0))
+            and math.isfinite(module.constant + module.elbo)
         ):
-            raise ValueError("its arrays do not fit together")
+            raise ValueError("its parts do not fit together")
         return module
 
     def _facts(self) -> dict[str, Any]:
@@ -161,6 +161,18 @@ class FrozenModule(Predicts, Described):
             "kernel": self.source.structure.kernel.cls.__name__,
         }
         return facts | ({"withheld": self.withheld} if self.withheld else {})
+
+
+def check_labels(loaded: Snapshot) -> None:
+    """Raise `ValueError` unless every output has a name, and every column or none."""
+    count, columns = loaded.columns.count, loaded.columns.names
+    labelled = [(loaded.outputs, len(loaded.structure.outputs))]
+    for names, size in labelled + ([] if columns is None else [(columns, count)]):
+        texts = isinstance(names, tuple) and all(isinstance(name, str) for name in names)
+        if not (texts and len(set(names)) == len(names) == size):
+            raise ValueError("its names do not fit its columns and outputs")
+    if loaded.gp.values[loaded.structure.inducing[0]].shape[1] != count:
+        raise ValueError("its inducing points do not fit its columns")
 
 
 def all_inputs(sites: Sequence[Site]) -> Array:

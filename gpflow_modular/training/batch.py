@@ -20,10 +20,10 @@ from ..engine.traced import Values
 from ..errors import NumericalError
 from ..inputs import Array
 from ..modules.assemble import Assembly, row_blocks
-from ..modules.disclosure import MOST_LEVERAGE, might_expose
+from ..modules.disclosure import might_expose
 from ..modules.frozen import FrozenModule
 from .placement import cluster_rows, move_off_rows
-from .protect import protect
+from .protect import leverage_limits, protect
 from .recipe import Recipe
 from .sizing import Created, Moments, Sizes, hints_for, noise_slots, sized
 
@@ -180,14 +180,14 @@ class Batch:
             prior, solution = self.problems.solve(values, which, tolerance=1e-4)
             assembly = Assembly.of(prior, solution.q, self.problems.blocks_of(which))
         assembly = self._calibrated(assembly, which)
-        default = self.recipe.num_inducing is None
-        exposed = default & (assembly.leverage.max(1) > MOST_LEVERAGE)
-        return [
-            self._protected(assembly, place, b)
-            if exposed[place]
-            else self._outcome(assembly, place, b, self.parts[b], not suspect[place])
-            for place, b in enumerate(which)
-        ]
+
+        def outcome(place: int, b: int) -> Outcome:
+            X, default = self.parts[b].data.X, self.recipe.num_inducing is None
+            if default and (assembly.leverage[place, : len(X)] > leverage_limits(X)).any():
+                return self._protected(assembly, place, b)
+            return self._outcome(assembly, place, b, self.parts[b], not suspect[place])
+
+        return [outcome(place, b) for place, b in enumerate(which)]
 
     def _assemble(self, values: Values, data: Dataset) -> Assembly:
         prior = Prior(self.structure, values, self.recipe.jitter)

@@ -97,7 +97,9 @@ def _around_inducing(members: Sequence[Member], white: Sequence[float]) -> Patch
     own -= (np.add.reduceat(own, starts) / sizes[:, None])[owner]
     sd = np.sqrt(np.add.reduceat(own**2, starts) / sizes[:, None])
     # About the spacing of the points, so that neighbouring regions hardly blur into each other.
-    spacing = np.minimum(2 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)), 0.7)
+    spacing = np.minimum(
+        2 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)) + 3 / sizes, 0.7
+    )
     rows = np.array([member.rows for member in members]) / sizes
     noise = np.concatenate([member.noise() for member in members]) + np.array(white)[owner]
     return Patches(Z, (sd * spacing[:, None])[owner], rows[owner], noise)

@@ -101,7 +101,8 @@ def pivots(
     jitter = prior.jitter * prior.latent_variances[0]
     white = prior.white()[0]
     left = np.array([c.diagonal(values, points)[0][0] for c in covariances]) - white[:, None]
-    factors, chosen = np.zeros((len(covariances), most, points.shape[1])), []
+    factors = np.zeros((len(covariances), most, points.shape[1]))
+    chosen: list[int] = []
     while len(chosen) < min(most, points.shape[1]):
         # What the jitter hides cannot be won by any number of points.
         cost = 0.5 * np.sum(weights * np.maximum(left - 2 * jitter[:, None], 0), 0)

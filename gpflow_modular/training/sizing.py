@@ -70,7 +70,8 @@ class Moments:
         seen = ~np.isnan(Y)
         seen = np.concatenate([np.broadcast_to(seen.any(2, keepdims=True), X.shape), seen], 2)
         cells = np.concatenate([X, Y], 2)
-        return cls._weighted(*(np.ascontiguousarray(a.swapaxes(1, 2)) for a in (seen, cells)), 0)
+        seen, cells = (np.ascontiguousarray(array.swapaxes(1, 2)) for array in (seen, cells))
+        return cls._weighted(seen, cells, 0)
 
     def pooled(self) -> "Moments":
         return self._weighted(self.count.T[None], self.mean.T[None], self.var.T[None])

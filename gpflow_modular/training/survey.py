@@ -35,7 +35,7 @@ def survey(
 ) -> Survey:
     """The result does not depend on the order of the modules."""
     places: list[tuple[int, Array, Array]] = []
-    found = []
+    found: list[tuple[Any, Any, Array]] = []
     for d, (name, likelihood) in enumerate(zip(outputs, likelihoods)):
         members, sites = evidence.members.get(name, []), evidence.sites(name)
         own = _from_rows(rows, d, likelihood)

@@ -1,0 +1,252 @@
+"""GPflow's `SVGP` interface on the package's posterior, and the bridge to plain arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gpflow
+import pandas as pd
+import tensorflow as tf
+from gpflow.inducing_variables import (
+    InducingPoints,
+    InducingVariables,
+    SharedIndependentInducingVariables,
+)
+from gpflow.posteriors import PrecomputeCacheType
+from tensorflow.autograph.experimental import do_not_convert
+
+from ..blueprint import Blueprint
+from ..data import default_outputs
+from ..display import Described
+from ..engine.prior import Prior
+from ..engine.structure import describe_gp, inducing_inputs, structure_of
+from ..engine.threads import computing
+from ..errors import ArgumentError
+from ..inputs import Columns
+from ..kernels import correlation, mixing_weights
+from ..likelihoods import HeterogeneousLikelihood
+from ..likelihoods.heterogeneous import declared_outputs, function_count, output_likelihoods
+from ..likelihoods.ordinal import computable
+from ..modules.stock import whitened
+from ..posterior import Conditional, ModularPosterior
+from ..snapshot import Predicts, Snapshot
+from ..training.recipe import check_parts, read_inducing
+from .watch import Cache
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a model knows beside its parameters."""
+
+    columns: Columns
+    # None until the likelihood or the data names them.
+    outputs: tuple[str, ...] | None
+    jitter: float
+    # The disclosure risks found by the last fit, and a digest of the posterior that they are for.
+    risks: tuple[str, ...] = ()
+    checked: str = ""
+
+
+class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
+    """All of `ModularSVGP` that only reads the parameters."""
+
+    num_data: Any
+
+    def __init__(
+        self, kernel: Any, likelihood: Any, inducing_variable: Any, **svgp_options: Any
+    ) -> None:
+        likelihood = check_parts(kernel, svgp_options.get("mean_function"), likelihood)
+        if kernel is None or likelihood is None or inducing_variable is None:
+            raise ArgumentError("ModularSVGP needs a kernel, a likelihood and inducing points.")
+        Z, columns = read_inducing(inducing_variable, None, None)
+        if not isinstance(inducing_variable, InducingVariables):
+            own = isinstance(inducing_variable, gpflow.Parameter | tf.Variable)
+            inducing_variable = InducingPoints(inducing_variable if own else Z)
+        latents = svgp_options.pop("num_latent_gps", None)
+        if isinstance(kernel, gpflow.kernels.MultioutputKernel):
+            if latents not in (None, kernel.num_latent_gps):
+                raise ArgumentError(
+                    f"num_latent_gps is {latents}, but the kernel has {kernel.num_latent_gps}."
+                )
+            latents = kernel.num_latent_gps
+        latents = latents or function_count(likelihood)
+        super().__init__(
+            kernel,
+            likelihood,
+            inducing_for(kernel, inducing_variable),
+            num_latent_gps=latents,
+            **svgp_options,
+        )
+        assert columns is not None
+        self._notes = Notes(columns, declared_outputs(likelihood), gpflow.default_jitter())
+        self._cache = Cache()
+        self._check_parts()
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self._notes.outputs or default_outputs(len(self._schema()[2]))
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The inputs' names, in the order that arrays must have; None if it only met arrays."""
+        return self._notes.columns.names
+
+    def output_correlation(self) -> pd.DataFrame:
+        """The prior correlation between the functions, labelled by output."""
+        prior = self.snapshot().prior
+        labels = [
+            name if function_count(part) == 1 else f"{name}[{j}]"
+            for name, part in zip(self.outputs, prior.structure.likelihoods)
+            for j in range(function_count(part))
+        ]
+        return pd.DataFrame(correlation(prior.W[0], prior.latent_variances[0]), labels, labels)
+
+    def snapshot(self) -> Snapshot:
+        """The model as plain arrays, made anew whenever a parameter has changed."""
+
+        @computing()
+        def make() -> Snapshot:
+            gp, notes = self._describe(), self._notes
+            q = whitened(Prior.of(gp, notes.jitter), self.q_mu, self.q_sqrt, self.whiten)
+            return Snapshot(gp, notes.jitter, q, notes.columns, self.outputs)
+
+        notes = self._notes.columns.names, self._notes.outputs
+        return self._cache.get("snapshot", (self._parts(), self.whiten, notes), make)
+
+    # GPflow's interface.
+
+    @do_not_convert
+    def posterior(self, precompute_cache: Any = PrecomputeCacheType.TENSOR) -> ModularPosterior:
+        return ModularPosterior(
+            self.kernel,
+            self.inducing_variable,
+            self.q_mu,
+            self.q_sqrt,
+            self.whiten,
+            self.mean_function,
+            precompute_cache=gpflow.posteriors._validate_precompute_cache_type(precompute_cache),
+            jitter=self._notes.jitter,
+            columns=self._notes.columns,
+        )
+
+    @do_not_convert
+    def predict_f_samples(
+        self,
+        Xnew: Any,
+        num_samples: int | None = None,
+        full_cov: bool = True,
+        full_output_cov: bool = False,
+    ) -> tf.Tensor:
+        return self.posterior(None).sample(Xnew, num_samples, full_cov, full_output_cov)
+
+    @do_not_convert
+    def prior_kl(self) -> tf.Tensor:
+        if self.whiten:
+            return super().prior_kl()
+        _, means, roots = zip(*self.posterior(None).whitened())
+        return gpflow.kullback_leiblers.gauss_kl(tf.concat(means, 1), tf.stack(roots))
+
+    @do_not_convert
+    def elbo(self, data: Any) -> tf.Tensor:
+        return self._row_term(self._in_tensorflow()[0], data) - self.prior_kl()
+
+    def maximum_log_likelihood_objective(self, data: Any) -> tf.Tensor:
+        return self.elbo(data)
+
+    @do_not_convert
+    def training_loss(self, data: Any) -> tf.Tensor:
+        return -(self.elbo(data) + self.log_prior_density())
+
+    def training_loss_closure(self, data: Any, *, compile: bool = True) -> Callable[[], tf.Tensor]:
+        if isinstance(data, tf.data.Iterator):
+            return super().training_loss_closure(data, compile=compile)
+        live = data is None or any(isinstance(leaf, tf.Variable) for leaf in tf.nest.flatten(data))
+        tensors = data if live else self._tensors(data)
+
+        def closure() -> tf.Tensor:
+            return self.training_loss(tensors)
+
+        return tf.function(closure, autograph=False) if compile else closure
+
+    def _row_term(self, conditional: Conditional, data: Any) -> tf.Tensor:
+        X, Y = self._tensors(data)
+        likelihood, rows = self._likelihood_in_tensorflow(), tf.shape(X)[0]
+        if Y.shape[1] == 1:  # NaN is "not observed"
+            seen = ~tf.math.is_nan(Y[:, 0])
+            X, Y = X[seen], Y[seen]
+        mean, var = conditional.marginals(X)
+        mean += self.mean_function(X)
+        total = tf.reduce_sum(likelihood.variational_expectations(X, mean, var, Y))
+        if self.num_data is None:
+            return total
+        return total * tf.cast(self.num_data, tf.float64) / tf.cast(tf.maximum(rows, 1), tf.float64)
+
+    def _in_tensorflow(self) -> tuple[Conditional, Any, Any]:
+        return self.posterior(None).conditional(), self.mean_function, self.likelihood
+
+    def _likelihood_in_tensorflow(self) -> Any:
+        parts = self._schema()[2]
+        # One likelihood over several columns must skip their holes too, unless it tells them apart.
+        same = len(parts) > 1 and parts[0] is self.likelihood
+        if same and all(p.shape.num_elements() == 1 for p in self.likelihood.parameters):
+            return HeterogeneousLikelihood(parts)
+        return computable(self.likelihood)
+
+    # Between GPflow's parameters and the engine's arrays.
+
+    def _parts(self) -> tuple[Any, ...]:
+        return (
+            self.kernel,
+            self.mean_function,
+            self.likelihood,
+            self.inducing_variable,
+            self.q_mu,
+            self.q_sqrt,
+        )
+
+    def _describe(self, sources: list[Any] | None = None) -> Blueprint:
+        inducing = inducing_inputs(self.inducing_variable, self.q_mu.shape[1])
+        return describe_gp(self.kernel, self.mean_function, self.likelihood, inducing, sources)
+
+    def _check_parts(self) -> None:
+        gp = self._describe()
+        for covariance in structure_of(gp).covariances:
+            covariance.check([value[None] for value in gp.values], self._notes.columns.count)
+
+    def _schema(self) -> tuple[Columns, tuple[str, ...] | None, list[Any]]:
+        W = mixing_weights(self.kernel)
+        functions = self.q_mu.shape[1] if W is None else W.shape[0]
+        return (
+            self._notes.columns,
+            self._notes.outputs,
+            output_likelihoods(self.likelihood, functions),
+        )
+
+    @classmethod
+    def _from_parts(cls, parts: Any, notes: Notes, whiten: bool, num_data: Any) -> Any:
+        model = cls.__new__(cls)
+        model._take_parts(parts, notes, whiten, num_data)
+        return model
+
+    def _take_parts(self, parts: Any, notes: Notes, whiten: bool, num_data: Any) -> None:
+        """What `SVGP.__init__` does, for parts that are made already."""
+        kernel, mean, likelihood, inducing, q_mu, q_sqrt = parts
+        gpflow.models.GPModel.__init__(self, kernel, likelihood, mean, q_mu.shape[1])
+        self.num_data, self.whiten, self.inducing_variable = num_data, whiten, inducing
+        self.q_mu, self.q_sqrt = q_mu, q_sqrt
+        self._notes, self._cache = notes, Cache()
+
+    def _facts(self) -> dict[str, Any]:
+        return {
+            "outputs": {n: type(part).__name__ for n, part in zip(self.outputs, self._schema()[2])},
+            "inputs": self.columns or self._notes.columns.count,
+            "inducing": self.q_mu.shape[0],
+            "kernel": type(self.kernel).__name__,
+        }
+
+
+def inducing_for(kernel: Any, inducing: InducingVariables) -> InducingVariables:
+    """Plain inducing points are shared among the latents of a multi-output kernel."""
+    several = isinstance(kernel, gpflow.kernels.MultioutputKernel)
+    plain = isinstance(inducing, InducingPoints)
+    return SharedIndependentInducingVariables(inducing) if several and plain else inducing
