@@ -80,13 +80,15 @@ class _Axis:
         needed = slot.transform and (limit is None or slot.prior)
         self.transform = bind(slot.transform) if needed else None
         self.prior = bind(slot.prior)
+        # A value at or below its floor starts just above it, where it can still move.
+        self.least = np.maximum(1e-3 * abs(limit or 0), 0.1 * floor)
         self.origin = self.unconstrain(value)
         weak = hint.centre is not None and slot.prior is None
-        self.centre = self.unconstrain(np.broadcast_to(hint.centre, value.shape)) if weak else None
+        self.centre = np.broadcast_to(hint.centre, value.shape) if weak else None
 
     def unconstrain(self, value: Array) -> Array:
         if self.lower is not None:
-            return np.log(np.maximum(value - self.lower, 1e-3 * np.abs(self.lower)))
+            return np.log(np.where(value > self.lower, value - self.lower, self.least))
         return self.transform.inverse(value).numpy() if self.transform else value
 
     def constrain(self, place: Array, which: Array) -> Array:
@@ -103,8 +105,11 @@ class _Axis:
 
     def pull(self, x: Array, which: Array, gradient: Any) -> tuple[Array, Array]:
         place, log_prior = self.place(x, which), np.zeros(len(x))
-        if self.prior is not None:
-            log_prior, by_value = self._user_prior(self.constrain(place, which))
+        if self.prior is not None or self.centre is not None:
+            value = self.constrain(place, which)
+            log_prior, by_value = (
+                self._user_prior(value) if self.centre is None else self._weak_prior(value, which)
+            )
             gradient = gradient + by_value
         if self.lower is not None:
             gradient = gradient * np.exp(place)
@@ -113,11 +118,14 @@ class _Axis:
                 tape.watch(source := tf.constant(place))
                 value = self.transform.forward(source)
             gradient = tape.gradient(value, source, tf.constant(gradient + 0 * place)).numpy()
-        if self.centre is not None:
-            score = (place - self.centre[which]) / self.width[which]
-            log_prior = -0.5 * np.sum(score.reshape(len(x), -1) ** 2, 1)
-            gradient = gradient - score / self.width[which]
         return log_prior, gradient * self.unit[which]
+
+    def _weak_prior(self, value: Array, which: Array) -> tuple[Array, Array]:
+        assert self.centre is not None
+        centre, width, by_log = self.centre[which], self.width[which], self.lower is not None
+        score = (np.log(value / centre) if by_log else value - centre) / width
+        slope = -score / width / (value if by_log else 1)
+        return -0.5 * np.sum(score.reshape(len(value), -1) ** 2, 1), slope
 
     def _user_prior(self, value: Array) -> tuple[Array, Array]:
         """What `Parameter.log_prior_density` gives, for a batch of values, and its gradient."""

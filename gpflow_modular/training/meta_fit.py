@@ -11,19 +11,19 @@ from ..blueprint import Blueprint, attributes, positive, sketch, slots_of
 from ..data import Dataset
 from ..engine.bound import unexplained
 from ..engine.coordinates import Hint, Hints
+from ..engine.covariance import Stationary
 from ..engine.prior import Posterior, Prior
 from ..engine.structure import describe_gp, structure_of
 from ..kernels import latent_kernels, mixed
 from .meta_plan import Plan, place
 from .single import Trainer, batched
-from .sizing import Created, hints_for, sized
+from .sizing import LIKE_LENGTHSCALES, Created, hints_for, sized
 from .survey import Survey, survey
 
 _GROWTH_ROUNDS = 4
 # How much looser than the last search the first ones are.
 _ROUGH = 10
-# The families of a default kernel, each with the relative lengthscale at which they look alike.
-_FAMILIES = {kernels.SquaredExponential: 1.0, kernels.Matern52: 1.6, kernels.Matern32: 2.2}
+_FAMILIES = (kernels.SquaredExponential, kernels.Matern52, kernels.Matern32)
 
 
 def fit_meta(
@@ -53,7 +53,16 @@ class _MetaFit:
         self._pose()
 
     def hints(self, gp: Blueprint) -> Hints:
-        hints = hints_for(structure_of(gp), batched(gp), self.found.sizes, self.created)
+        structure = structure_of(gp)
+        hints = hints_for(structure, batched(gp), self.found.sizes, self.created)
+        for q, (node, own) in enumerate(zip(structure.latents, structure.covariances)):
+            if self.plan.kernel and isinstance(own, Stationary):
+                floor = (
+                    self.found.finest[q % structure.functions, own.dims]
+                    * LIKE_LENGTHSCALES[node.cls]
+                )
+                floor = floor if gp.values[own.lengthscales].size == len(floor) else floor.min()
+                hints[own.lengthscales] = replace(hints[own.lengthscales], floor=floor)
         return hints | _mixing_prior(self.plan, gp, self.found)
 
     def climb(self, gp: Blueprint, held: Any = (), **options: Any) -> tuple[Blueprint, float]:
@@ -115,20 +124,16 @@ def _other_families(gp: Blueprint) -> Iterator[Blueprint]:
     for family in [own for own in _FAMILIES if {own} != families]:
         kernel, *rest = gp.sketch(gp.tree)
         latents = [
-            sketch(
-                family,
-                **attributes(own)
-                | {
-                    "lengthscales": positive(
-                        own.lengthscales.array * _FAMILIES[family] / _FAMILIES[type(own)]
-                    )
-                },
-            )
-            for own in latent_kernels(kernel, len(structure.latents))
+            _as_family(own, family) for own in latent_kernels(kernel, len(structure.latents))
         ]
-        yield describe_gp(
-            latents[0] if structure.mixing is None else mixed(latents, kernel.W.array), *rest
-        )
+        kernel = latents[0] if structure.mixing is None else mixed(latents, kernel.W.array)
+        yield describe_gp(kernel, *rest)
+
+
+def _as_family(kernel: Any, family: type) -> Any:
+    ratio = LIKE_LENGTHSCALES[family] / LIKE_LENGTHSCALES[type(kernel)]
+    lengthscales = positive(kernel.lengthscales.array * ratio)
+    return sketch(family, **attributes(kernel) | {"lengthscales": lengthscales})
 
 
 def _is_diagonal(gp: Blueprint) -> bool:

@@ -10,7 +10,7 @@ from ..blueprint import Slot, attributes, free, holding, positive
 from ..functions import LocalNoise
 from ..inputs import Array, spread
 from ..modules.evidence import Member
-from .placement import cluster, nearest, standardise
+from .placement import cluster, nearest, stacked_inputs, standardise
 from .sizing import gaussian
 
 MOST_PATCHES = 128
@@ -90,12 +90,8 @@ def _inherited(member: Member, white: float) -> Patches:
 
 def _around_inducing(members: Sequence[Member], white: Sequence[float]) -> Patches:
     """A patch at each inducing point of each module."""
-    Z = np.concatenate([member.sites[0].Z for member in members])
-    sizes = np.array([len(member.sites[0].Z) for member in members])
-    starts, owner = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(members)), sizes)
-    own = Z - Z[starts[owner]]
-    own -= (np.add.reduceat(own, starts) / sizes[:, None])[owner]
-    sd = np.sqrt(np.add.reduceat(own**2, starts) / sizes[:, None])
+    Z, sizes, sd = stacked_inputs([member.sites[0] for member in members])
+    owner = np.repeat(np.arange(len(members)), sizes)
     # About the spacing of the points, so that neighbouring regions hardly blur into each other.
     spacing = np.minimum(
         2 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)) + 3 / sizes, 0.7

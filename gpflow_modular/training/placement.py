@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..engine.blocks import Site
 from ..engine.linalg import T
 from ..engine.prior import Prior
 from ..inputs import Array
@@ -17,6 +18,15 @@ _LEAST_MEMBERS = 3
 def standardise(X: Array, origin: Array, unit: Array) -> Array:
     """Rounded, so that ties fall the same way whatever units the inputs came in."""
     return np.round((X - origin) / np.where(unit > 0, unit, np.inf) * (1e6 * np.pi)) / (1e6 * np.pi)
+
+
+def stacked_inputs(sites: Sequence[Site]) -> tuple[Array, Array, Array]:
+    """The inducing points of all sites, how many each has, and their sd in each, `[K, D]`."""
+    Z, sizes = np.concatenate([site.Z for site in sites]), np.array([len(site.Z) for site in sites])
+    starts = np.cumsum(sizes) - sizes
+    own = Z - np.repeat(Z[starts], sizes, 0)
+    own -= np.repeat(np.add.reduceat(own, starts) / sizes[:, None], sizes, 0)
+    return Z, sizes, np.sqrt(np.add.reduceat(own**2, starts) / sizes[:, None])
 
 
 def nearest(points: Array, centres: Array) -> Array:

@@ -16,6 +16,13 @@ from ..engine.traced import Values
 from ..inputs import Array
 from ..likelihoods.families import LOCATION, function_sizes
 
+# The lengthscales at which kernels of each family look alike.
+LIKE_LENGTHSCALES = {
+    kernels.SquaredExponential: 1.0,
+    kernels.Matern52: 1.6,
+    kernels.Matern32: 2.2,
+    kernels.Matern12: 6.0,
+}
 # The least noise that a default fit may find, as a share of the targets' variance.
 _NOISE_FLOOR = 1e-6
 

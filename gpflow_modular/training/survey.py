@@ -11,8 +11,8 @@ from ..engine.covariance import Stationary
 from ..inputs import Array, spread
 from ..likelihoods.heterogeneous import function_count
 from ..modules.evidence import Evidence, Member
-from .placement import cluster_rows, move_off_rows
-from .sizing import Moments, Sizes
+from .placement import cluster_rows, move_off_rows, stacked_inputs
+from .sizing import LIKE_LENGTHSCALES, Moments, Sizes
 
 MOST_CANDIDATES = 3072
 
@@ -25,6 +25,9 @@ class Survey:
     weights: Array
     # The sd of the inputs, or 1 for a constant column.
     extent: Array
+    # The shortest squared-exponential lengthscales `[J, D]` that the evidence can speak of. A site
+    # takes `f` to be smooth between its points, and would make any rougher kernel look too good.
+    finest: Array
 
 
 def survey(
@@ -36,6 +39,7 @@ def survey(
     """The result does not depend on the order of the modules."""
     places: list[tuple[int, Array, Array]] = []
     found: list[tuple[Any, Any, Array]] = []
+    finest = []
     for d, (name, likelihood) in enumerate(zip(outputs, likelihoods)):
         members, sites = evidence.members.get(name, []), evidence.sites(name)
         own = _from_rows(rows, d, likelihood)
@@ -47,8 +51,11 @@ def survey(
                 # Rows are taken to have the noise that a fit starts from.
                 precision = 5 * sizes.rows[0] / len(Z) / sizes.variance[0, offset]
                 places.append((len(found), Z, np.full(len(Z), precision)))
+            finest.append(np.zeros(evidence.columns.count))
             if members:
-                found.append(_from_members(members, offset))
+                level, variance, lengthscales, least = _from_members(members, offset)
+                found.append((level, variance, lengthscales))
+                finest[-1] = finest[-1] if own else least
             elif own:
                 found.append(
                     (
@@ -77,7 +84,13 @@ def survey(
         if rows is None
         else len(rows.X)
     )
-    return Survey(Sizes(level, variance, lengthscales, np.array([count])), points, weights, extent)
+    return Survey(
+        Sizes(level, variance, lengthscales, np.array([count])),
+        points,
+        weights,
+        extent,
+        np.array(finest),
+    )
 
 
 def _precisions(sites: Sequence[Any]) -> tuple[Array, Array]:
@@ -89,31 +102,39 @@ def _precisions(sites: Sequence[Any]) -> tuple[Array, Array]:
     return np.concatenate([site.Z for site in sites]), np.clip(weights, 0.3 * typical, 3 * typical)
 
 
-def _from_members(members: Sequence[Member], offset: int) -> tuple[float, float, Array]:
+def _from_members(members: Sequence[Member], offset: int) -> tuple[Any, Any, Array, Array]:
+    """A function's level, variance, typical lengthscales and finest ones."""
     rows = np.array([member.rows for member in members], float)
-    levels, variances = np.array(
-        [m.module.moments[m.output.functions.start + offset] for m in members]
-    ).T
+    moments = [m.module.moments[m.output.functions.start + offset] for m in members]
+    levels, variances = np.array(moments).T
     level = np.average(levels, weights=rows)
-    logs = np.log([_lengthscales(member, offset) for member in members])
-    # A module says nothing of a column that it holds constant.
-    varies = np.array([(m.sites[offset].Z != m.sites[offset].Z[0]).any(0) for m in members])
-    weights = rows[:, None] * (varies & np.isfinite(logs))
-    lengthscales = np.exp(np.sum(weights * np.nan_to_num(logs), 0) / weights.sum(0))
-    return level, np.average(variances + (levels - level) ** 2, weights=rows), lengthscales
+    variance = np.average(variances + (levels - level) ** 2, weights=rows)
+
+    _, sizes, sd = stacked_inputs([member.sites[offset] for member in members])
+    own, likeness = (np.array(part) for part in zip(*(_lengthscales(m, offset) for m in members)))
+    own = np.where(likeness[:, None] > 0, own, sd)
+    # A module says nothing of a column that it holds constant, or that its kernel ignores.
+    weights = rows[:, None] * ((sd > 0) & np.isfinite(own))
+    typical = np.exp(np.sum(weights * np.where(weights > 0, np.log(own), 0), 0) / weights.sum(0))
+    spacing = sd * (12**0.5 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)))[:, None]
+    resolved = np.minimum(spacing, 0.85 * own / likeness[:, None])
+    finest = np.nanquantile(
+        np.where(weights > 0, resolved, np.where(weights.any(0), np.nan, 0)), 0.25, 0
+    )
+    return level, variance, typical, finest
 
 
-def _lengthscales(member: Member, offset: int) -> Array:
-    """Those of the latent that matters most to a function, or else the spread of its region."""
+def _lengthscales(member: Member, offset: int) -> tuple[Array, float]:
+    """Those of the latent that matters most to a function, with its family's factor, or else 0."""
     source, latent = member.module.source, member.output.functions.start + offset
     if source.structure.mixing is not None:
         latent = int(np.argmax(source.prior.W[0, latent] ** 2 * source.prior.latent_variances[0]))
     covariance = source.structure.covariances[latent]
-    if not isinstance(covariance, Stationary):
-        return spread(member.sites[offset].Z)
     lengthscales = np.full(source.columns.count, np.nan)
+    if not isinstance(covariance, Stationary):
+        return lengthscales, 0.0
     lengthscales[covariance.dims] = member.values[covariance.lengthscales]
-    return member.aligned(lengthscales)
+    return member.aligned(lengthscales), LIKE_LENGTHSCALES[source.structure.latents[latent].cls]
 
 
 def _from_rows(rows: Dataset | None, output: int, likelihood: Any) -> tuple[Sizes, Array] | None:
