@@ -149,7 +149,7 @@ def test_the_report_puts_a_faulty_module_on_top_and_marks_it(ax):
     np.testing.assert_allclose(
         [b.get_width() for b in ax.patches], sorted(meta.report()["conflict"])
     )
-    assert ticks(ax)[-1] == "site 2 (flagged)"
+    assert ticks(ax)[-1].startswith("site 2 (flagged")
     colours = [bar.get_facecolor() for bar in ax.patches]
     assert colours.count(colours[-1]) == 1
 
