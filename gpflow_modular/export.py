@@ -1,5 +1,6 @@
 """Export a model's prediction as a TensorFlow SavedModel."""
 
+import keyword
 import os
 import re
 import shutil
@@ -12,8 +13,11 @@ from check_shapes import disable_check_shapes
 from .errors import ArgumentError
 from .files.container import PathLike, draft_beside
 from .modules.disclosure import guard
-from .posterior import in_chunks
+from .posterior import Conditional
 from .snapshot import Predicts, Snapshot
+
+# A signature's inputs are the arguments of a Python method.
+_RESERVED = {"self", *keyword.kwlist}
 
 
 def export_saved_model(model: Any, path: PathLike, *, allow_disclosure: bool = False) -> None:
@@ -54,14 +58,14 @@ def export_saved_model(model: Any, path: PathLike, *, allow_disclosure: bool = F
 def _signatures(snapshot: Snapshot) -> dict[str, Any]:
     conditional, mean_function, likelihood = snapshot.constants()
 
-    def rows(X: tf.Tensor) -> list[tf.Tensor]:
+    def rows(conditional: Conditional, X: tf.Tensor) -> list[tf.Tensor]:
         mean, var = conditional.marginals(X)
         mean += mean_function(X)
         return [*likelihood.predict_mean_and_var(X, mean, var), mean, var]
 
     def predict(X: tf.Tensor) -> dict[str, tf.Tensor]:
         X = tf.debugging.check_numerics(X, "X must be finite")
-        outputs = in_chunks(rows, X, snapshot.prior.size)
+        outputs = conditional.in_chunks(rows, X)
         return dict(zip(["mean", "variance", "f_mean", "f_variance"], outputs))
 
     spec = tf.TensorSpec([None, snapshot.columns.count], tf.float64, "X")
@@ -78,5 +82,12 @@ def _signatures(snapshot: Snapshot) -> dict[str, Any]:
 def _argument_names(columns: tuple[str, ...]) -> list[str]:
     """Each column's name as a signature can hold it: other characters become `_`."""
     keys = [re.sub(r"[^A-Za-z0-9_]", "_", name) for name in columns]
-    keys = [key if key[:1].isalpha() else f"x_{key}" for key in keys]
-    return [key if keys.count(key) == 1 else f"{key}_{i}" for i, key in enumerate(keys)]
+    keys = [key if key[:1].isalpha() and key not in _RESERVED else f"x_{key}" for key in keys]
+    folded = [key.lower() for key in keys]  # TensorFlow ignores case when it looks for repeats
+    for i, column in enumerate(columns):
+        if folded[i] != column and folded.count(folded[i]) > 1:
+            key = f"{keys[i]}_{i}"
+            while key.lower() in map(str.lower, keys):
+                key += "_"
+            keys[i] = key
+    return keys

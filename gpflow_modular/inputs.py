@@ -28,8 +28,8 @@ def read_inputs(X: Any, columns: Columns | None = None, what: str = "X") -> tupl
     """`X` as `[N, D]`. Named columns are matched by name, all others by position."""
     names = columns.names if columns else None
     labels = None
-    if isinstance(X, pd.Series) and X.name is not None and (not columns or columns.count == 1):
-        X = X.to_frame(names[0] if names else X.name)
+    if isinstance(X, pd.Series) and isinstance(X.name, str) and (not columns or columns.count == 1):
+        X = X.to_frame()
     if isinstance(X, pd.DataFrame):
         X, labels = _by_name(X, names, what), X.index
         names = names or tuple(map(str, X.columns))
@@ -91,9 +91,12 @@ def as_numbers(column: Any, what: str) -> Array:
     if kind.startswith("timedelta"):
         return pd.to_timedelta(column).dt.total_seconds().to_numpy(float, na_value=np.nan)
     if kind not in _NUMBERS and column.notna().any():
+        # One stray cell makes a whole column text, so point to that cell and not to the first.
+        stray = column.notna() & pd.to_numeric(column.astype(str), errors="coerce").isna()
+        row = (stray if stray.any() else column.notna()).argmax()
         raise DataError(
-            f"{what} holds {kind} values such as {listing(column.dropna().unique()[:3])}, "
-            "not numbers or times. Convert it, or leave it out."
+            f"{what} holds {kind} values, not numbers or times: row {row} is "
+            f"{column.iloc[row]!r:.80}. Convert it, or leave it out."
         )
     return column.to_numpy(float, na_value=np.nan)
 

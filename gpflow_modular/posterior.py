@@ -1,17 +1,19 @@
 """A sparse GP's prediction in TensorFlow: for gradients, full covariances and export."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gpflow
 import tensorflow as tf
 from gpflow import inducing_variables, posteriors
 from gpflow.base import MeanAndVariance, TensorType
+from gpflow.conditionals.util import sample_mvn
 from tensorflow.autograph.experimental import do_not_convert
 
 from .engine.blocks import block_length
 from .engine.structure import inducing_inputs
+from .inputs import Columns, read_tensor
 from .kernels import (
     ModularCoregionalization,
     covariance,
@@ -33,6 +35,22 @@ def moments(K: Any, alpha: Any, G: Any, shares: Any) -> tuple[Any, Any]:
     return alpha @ K, shares @ projected
 
 
+def _halved(G: tf.Tensor, shares: tf.Tensor) -> list[tf.Tensor]:
+    """The same `Gᵀ diag(shares) G` from a square `G`, with the same first two derivatives.
+
+    Eigenvectors have no gradient where eigenvalues repeat, as they do wherever `q` is still the
+    prior. So they are held fixed, and the series of `√(I + Y)` at `Y = 0` carries the gradient.
+    """
+    R = tf.linalg.qr(tf.stop_gradient(G))[1]
+    Qt = tf.linalg.triangular_solve(R, tf.transpose(G), lower=False, adjoint=True)
+    middle = tf.matmul(Qt * shares, Qt, transpose_b=True)
+    values, V = tf.linalg.eigh(tf.stop_gradient(middle))
+    values = tf.where(tf.abs(values) > 1e-10, values, 1e-10 * tf.ones_like(values))
+    Y = tf.transpose(V / values) @ (middle - tf.stop_gradient(middle)) @ V
+    root = tf.eye(tf.shape(Y)[0], dtype=Y.dtype) + Y / 2 - Y @ Y / 8
+    return [root @ tf.transpose(V) @ R, values[None]]
+
+
 @dataclass(frozen=True)
 class Conditional:
     """`p(f | u)` averaged over `q(u)`, without the mean function. `factors` are as in `moments`."""
@@ -50,7 +68,7 @@ class Conditional:
         lead, flat = tf.shape(X)[:-1], tf.reshape(X, [-1, self.Z[0].shape[-1] or tf.shape(X)[-1]])
         means, variances = (
             tf.reshape(t, tf.concat([lead, [len(self.Z)]], 0))
-            for t in in_chunks(self.latent_marginals, flat, self.Z[0].shape[0] or 256)
+            for t in self.in_chunks(Conditional.latent_marginals, flat)
         )
         means, variances = (
             tf.ensure_shape(t, X.shape[:-1] + [len(self.Z)]) for t in (means, variances)
@@ -72,6 +90,37 @@ class Conditional:
             variances.append(tf.nn.relu(kernel(X, full_cov=False) - removed[0]))
         return tf.stack(means, -1), tf.stack(variances, -1)
 
+    def in_chunks(
+        self, function: Callable[["Conditional", tf.Tensor], Any], X: tf.Tensor
+    ) -> list[tf.Tensor]:
+        """`function(self, X)` for a function of rows, a cache-sized run of them at a time."""
+        length, rows = block_length(self.Z[0].shape[0] or 256), tf.shape(X)[0]
+
+        def whole() -> list[tf.Tensor]:
+            return list(function(self, X))
+
+        def by_chunk() -> list[tf.Tensor]:
+            own = self._for_many_rows()
+            padded = tf.concat([X, tf.repeat(X[:1], -rows % length, 0)], 0)
+            chunks = tf.reshape(padded, [-1, length, X.shape[1] or tf.shape(X)[1]])
+            traced = tf.function(lambda x: function(own, x), autograph=False).get_concrete_function(
+                tf.TensorSpec(chunks.shape[1:], tf.float64)
+            )
+            types = [tf.float64] * len(traced.outputs)
+            outputs = tf.map_fn(lambda x: list(traced(x)), chunks, fn_output_signature=types)
+            return [tf.reshape(t, [-1, t.shape[-1] or tf.shape(t)[-1]])[:rows] for t in outputs]
+
+        if X.shape[0] is None:
+            return tf.cond(rows > 8 * length, by_chunk, whole)
+        return by_chunk() if X.shape[0] > 8 * length else whole()
+
+    def _for_many_rows(self) -> "Conditional":
+        """Factors that were not precomputed are twice as tall as they need be."""
+        height, width = self.factors[0][1].shape
+        if not (height and width and height > width):
+            return self
+        return replace(self, factors=[[alpha, *_halved(*rest)] for alpha, *rest in self.factors])
+
     def _mix(self, means: tf.Tensor) -> tf.Tensor:
         return means if self.W is None else tf.einsum("...q,jq->...j", means, self.W)
 
@@ -87,34 +136,46 @@ class Conditional:
         return tf.einsum("...qnm,jq->...jnm", tf.stack(each, -3), tf.square(W))
 
 
-def in_chunks(function: Callable[[tf.Tensor], Any], X: tf.Tensor, inducing: int) -> list[tf.Tensor]:
-    """`function(X)` for a function of rows, a cache-sized run of them at a time."""
-    length, rows = block_length(inducing), tf.shape(X)[0]
-
-    def whole() -> list[tf.Tensor]:
-        return list(function(X))
-
-    def by_chunk() -> list[tf.Tensor]:
-        padded = tf.concat([X, tf.repeat(X[:1], -rows % length, 0)], 0)
-        chunks = tf.reshape(padded, [-1, length, X.shape[1] or tf.shape(X)[1]])
-        traced = tf.function(function, autograph=False).get_concrete_function(
-            tf.TensorSpec(chunks.shape[1:], tf.float64)
-        )
-        types = [tf.float64] * len(traced.outputs)
-        outputs = tf.map_fn(lambda x: list(traced(x)), chunks, fn_output_signature=types)
-        return [tf.reshape(t, [-1, t.shape[-1] or tf.shape(t)[-1]])[:rows] for t in outputs]
-
-    if X.shape[0] is None:
-        return tf.cond(rows > 8 * length, by_chunk, whole)
-    return by_chunk() if X.shape[0] > 8 * length else whole()
-
-
 class ModularPosterior(posteriors.BasePosterior):
     """GPflow's posterior interface, with jitter relative to each latent's variance."""
 
-    def __init__(self, *arguments: Any, jitter: float | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        *arguments: Any,
+        jitter: float | None = None,
+        columns: Columns | None = None,
+        **options: Any,
+    ) -> None:
         self.jitter = gpflow.default_jitter() if jitter is None else jitter
+        self.columns = columns
         super().__init__(*arguments, **options)
+
+    @do_not_convert
+    def predict_f(
+        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return super().predict_f(self._read(Xnew), full_cov, full_output_cov)
+
+    @do_not_convert
+    def fused_predict_f(
+        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return super().fused_predict_f(self._read(Xnew), full_cov, full_output_cov)
+
+    def sample(
+        self, Xnew: Any, num_samples: int | None, full_cov: bool, full_output_cov: bool
+    ) -> tf.Tensor:
+        """`predict_f_samples`, drawn in units of the prior sd, as GPflow adds absolute jitter."""
+        if full_cov and full_output_cov:
+            raise NotImplementedError("Samples take full_cov or full_output_cov, not both.")
+        latents = [tf.reduce_mean(kernel(Z, full_cov=False)) for kernel, Z in zip(*self._latents())]
+        sd = tf.sqrt(mix_variances(tf.stack(latents), mixing_weights(self.kernel), False))
+        mean, cov = self.fused_predict_f(Xnew, full_cov, full_output_cov)
+        if full_cov:
+            mean, cov = tf.linalg.adjoint(mean / sd), cov / sd[:, None, None] ** 2
+            return sd * tf.linalg.adjoint(sample_mvn(mean, cov, True, num_samples))
+        cov /= sd * (sd[:, None] if full_output_cov else sd)
+        return sd * sample_mvn(mean / sd, cov, full_output_cov, num_samples)
 
     def whitened(self) -> list[tuple[tf.Tensor, tf.Tensor, tf.Tensor]]:
         """For each latent: `L⁻¹`, and the mean `[M, 1]` and root `[M, M]` of the whitened `q`."""
@@ -139,6 +200,9 @@ class ModularPosterior(posteriors.BasePosterior):
             G = tf.concat([whitener, tf.matmul(root, whitener, transpose_a=True)], 0)
             factors.append((tf.transpose(mean) @ whitener, G, tf.concat([ones, -ones], 1)))
         return Conditional(*self._latents(), mixing_weights(self.kernel), factors)
+
+    def _read(self, X: Any) -> Any:
+        return read_tensor(X, self.columns) if self.columns else X
 
     def _latents(self) -> tuple[list[gpflow.kernels.Kernel], list[tf.Tensor]]:
         count = self.q_mu.shape[1]

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from ..errors import FileFormatError, ModularError, UnregisteredClassError
-from .encoding import decode, encode
+from .encoding import TOO_DEEP, decode, encode
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -85,6 +85,8 @@ def reading(path: PathLike) -> Iterator[tuple[str, dict[str, Any]]]:
             yield _parse(file.read(), header_size)
         except (FileFormatError, UnregisteredClassError) as error:
             raise type(error)(f"Cannot load {path}: {str(error).rstrip('.')}.") from None
+        except RecursionError:
+            raise FileFormatError(f"Cannot load {path}: {TOO_DEEP}.") from None
         except Exception as error:
             raise FileFormatError(f"Cannot load {path}: it is damaged ({error!s:.300}).") from error
 

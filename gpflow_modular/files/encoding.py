@@ -14,6 +14,7 @@ from .registry import name_of, named
 MOST_NESTING = 100
 MOST_TREE_PARTS = 100_000
 MOST_QUADRATURE_POINTS = 1_000_000
+TOO_DEEP = f"it is nested deeper than the limit of {MOST_NESTING} levels"
 
 
 def encode(record: dict[str, Any]) -> tuple[dict[str, Any], Array]:
@@ -74,7 +75,7 @@ def decode(content: dict[str, Any], numbers: Array) -> dict[str, Any]:
 
 def _check_depth(depth: int) -> None:
     if depth > MOST_NESTING:
-        raise ValueError(f"it is nested deeper than the limit of {MOST_NESTING} levels")
+        raise ValueError(TOO_DEEP)
 
 
 def _encode_tree(tree: Tree, depth: int) -> Any:

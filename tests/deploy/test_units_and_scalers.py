@@ -1,0 +1,133 @@
+"""Units, origins and a site's own standardisation do not change an answer."""
+
+from functools import cache
+
+import gpflow
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from deploy_cases import GRID, assert_same, rmse, table, wave
+from sklearn import preprocessing
+
+import gpflow_modular as gm
+
+
+@cache
+def merged(x_scale=1.0, x_offset=0.0, y_scale=1.0, y_offset=0.0):
+    parts = (wave(k, 150, 2 * k, 2 * k + 2) for k in range(3))
+    modules = gm.fit_modules([(X * x_scale + x_offset, y * y_scale + y_offset) for X, y in parts])
+    return gm.MetaGP(modules).fit()
+
+
+@pytest.mark.parametrize("units", [(1e6, 1.7e9, 1e5, 1e7), (1, 0, 1e-6, 0), (1e-6, 0, 1, -50)])
+def test_default_fits_have_no_units(units):
+    x_scale, x_offset, y_scale, y_offset = units
+    for method in (
+        lambda meta: meta.modules[1].predict_y,
+        lambda meta: meta.predict_y,
+        lambda meta: meta.posterior().predict_f,
+        lambda meta: tf.function(meta.predict_y),
+        lambda meta: meta.freeze().predict_y,
+    ):
+        mean, var = method(merged(*units))(GRID * x_scale + x_offset)
+        plain_mean, plain_var = method(merged())(GRID)
+        np.testing.assert_allclose((mean - y_offset) / y_scale, plain_mean, atol=1e-3)
+        np.testing.assert_allclose(var / y_scale**2, plain_var, rtol=1e-2)
+
+
+def naive(seconds):
+    return pd.to_datetime(1_800_000_000 + seconds, unit="s")
+
+
+@pytest.mark.parametrize(
+    "clock",
+    [
+        lambda seconds: 1.8e9 + seconds,
+        naive,
+        lambda seconds: naive(seconds).to_numpy("datetime64[s]"),
+        lambda seconds: naive(seconds).to_pydatetime().tolist(),
+        lambda seconds: pd.DataFrame({"at": naive(seconds)}),
+        lambda seconds: pd.Series(naive(seconds).tz_localize("UTC").tz_convert("Asia/Tokyo")),
+    ],
+)
+def test_times_fit_as_seconds_from_zero_do(clock):
+    X, y = wave()
+    seconds, new = np.round(60 * X[:, 0]).astype(int), np.arange(10, 350, 20)
+    expected = gm.fit_module((seconds, y)).predict_y(new)
+    module = gm.fit_module((clock(seconds), y))
+    assert_same(module.predict_y(clock(new)), expected, 1e-4)
+    assert_same(module.predict_y(1.8e9 + new), module.predict_y(clock(new)), 0)
+
+
+def test_a_missing_time_is_named():
+    X = pd.DataFrame({"at": naive(np.arange(30))}).mask(lambda X: X.shift(-1).isna())
+    with pytest.raises(gm.DataError, match="column 'at', row 29"):
+        gm.fit_module((X, np.arange(30)))
+
+
+def test_sites_that_standardised_on_their_own_merge_in_raw_units():
+    modules = []
+    for k in range(2):
+        X, y = wave(k, 200, 3 * k, 3 * k + 3)
+        X, y = 100 * X + 1000, 20 * y[:, None] + 300
+        x_scaler, y_scaler = (preprocessing.StandardScaler().fit(part) for part in (X, y))
+        data = x_scaler.transform(X), y_scaler.transform(y)
+        model = gpflow.models.SGPR(
+            data, gpflow.kernels.RBF(), np.linspace(-1.8, 1.8, 10)[:, None], noise_variance=0.1
+        )
+        modules.append(gm.freeze(model, x_scaler=x_scaler, y_scaler=y_scaler))
+    mean = gm.MetaGP(modules).fit().predict_y(100 * GRID + 1000)[0]
+    assert rmse((mean - 300) / 20, np.sin(GRID)) < 0.04
+
+
+@pytest.mark.parametrize(
+    "scaler, kernel, mean, likelihood",
+    [
+        ("StandardScaler", gpflow.kernels.Matern32, None, gpflow.likelihoods.Gaussian),
+        ("MinMaxScaler", gpflow.kernels.Linear, "Linear", gpflow.likelihoods.Gaussian),
+        ("RobustScaler", gpflow.kernels.RBF, "Constant", gpflow.likelihoods.StudentT),
+        ("MaxAbsScaler", gpflow.kernels.RationalQuadratic, None, gpflow.likelihoods.Gaussian),
+    ],
+)
+def test_a_scaled_module_predicts_as_its_source_unscaled(scaler, kernel, mean, likelihood):
+    X, y = table()
+    X, y = X * [10, 1e3] + [50, -7], 30 * y.to_numpy()[:, None] + 200
+    x_scaler = getattr(preprocessing, scaler)().fit(X)
+    data = x_scaler.transform(X), (y - 240) / 15
+    mean = {"Linear": gpflow.functions.Linear(np.ones((2, 1)))}.get(
+        mean, mean and gpflow.functions.Constant()
+    )
+    model = gm.ModularSVGP(
+        kernel() + gpflow.kernels.White(0.01), likelihood(), data[0][:9] + 0.01, mean_function=mean
+    )
+    model.q_mu.assign(np.linspace(-1, 1, 9)[:, None])
+    module = gm.freeze(model, data, x_scaler=x_scaler, y_scaler=(240, 15))
+    scaled_mean, scaled_var = model.predict_y(data[0])
+    assert module.columns == ("age", "dose")
+    assert_same(module.predict_y(X), (240 + 15 * scaled_mean, 225 * scaled_var), 1e-6)
+    assert module.elbo == pytest.approx(model.elbo(data).numpy() - 200 * np.log(15))
+
+
+@pytest.mark.parametrize(
+    "scaler",
+    [
+        preprocessing.StandardScaler(),
+        preprocessing.PowerTransformer().fit(np.exp(wave()[0])),
+        preprocessing.QuantileTransformer(n_quantiles=20).fit(wave()[0]),
+        preprocessing.StandardScaler().fit(table()[0]),
+        (0.0, 0.0),
+        (np.nan, 1.0),
+        3.0,
+    ],
+)
+def test_a_scaler_that_cannot_be_undone_is_refused(scaler):
+    X, y = wave(rows=20)
+    with pytest.raises(gm.ArgumentError, match="x_scaler must be"):
+        gm.freeze(gpflow.models.GPR((X, y[:, None]), gpflow.kernels.RBF()), x_scaler=scaler)
+
+
+def test_counts_take_no_target_scaler():
+    model = gm.ModularSVGP(gpflow.kernels.RBF(), gpflow.likelihoods.Poisson(), GRID[::5])
+    with pytest.raises(gm.ArgumentError, match="not a Poisson"):
+        gm.freeze(model, (GRID, np.ones(25)), y_scaler=(1, 2))
