@@ -125,6 +125,10 @@ def duration(seconds):
     return f"{digits(seconds * scale)} {unit}"
 
 
+def ratio(value):
+    return f"{digits(value)}×" if value >= 0.1 else f"1/{digits(1 / value)}"
+
+
 def digits(value):
     """Three significant digits, and never an exponent for a large number."""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

@@ -37,7 +37,7 @@ def train(X, y, Z, goal, limit):
     elbo = gpytorch.mlls.VariationalELBO(likelihood, model, num_data=y.shape[1])
     optimisers = (
         gpytorch.optim.NGD(model.variational_parameters(), num_data=y.shape[1], lr=1.0),
-        torch.optim.Adam([*model.hyperparameters(), *likelihood.parameters()], lr=0.1),
+        torch.optim.Adam([*model.hyperparameters(), *likelihood.parameters()], lr=0.3),
     )
     best = {"bound": -np.inf}
     while best["bound"] < goal and time.perf_counter() - start < limit:
@@ -54,7 +54,8 @@ def train(X, y, Z, goal, limit):
 if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_default_dtype(torch.float64)
-    torch.optim.Adam([torch.zeros(1)])  # its first use imports for a second, which is not training
     with np.load(sys.argv[1]) as file:
         tensors = [torch.from_numpy(file[name]) for name in ("X", "y", "Z")]
+        # One step on two parts, off the clock: PyTorch's first step imports for a second.
+        train(*(tensor[:2] for tensor in tensors), goal=-1e300, limit=np.inf)
         print(json.dumps(train(*tensors, float(file["goal"]), float(file["limit"]))))

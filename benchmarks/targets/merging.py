@@ -35,8 +35,16 @@ def against_printed_bound(options):
 
     def theirs():
         model = gpflow.models.SVGP(stock.kernel_for(Z, y.var()), gpflow.likelihoods.Gaussian(), Z)
-        gpflow.set_trainable(model.likelihood, False)
-        return model, stock.lbfgs(model, lambda: -bound(model), options.size(5000, 20)).nit
+        # With everything free from the first step, L-BFGS stalls thousands of nats short.
+        gpflow.set_trainable(model, False)
+        steps = 0
+        for freed, maxiter in (
+            ([model.q_mu, model.q_sqrt], 300),
+            ([model.kernel, model.inducing_variable], 5000),
+        ):
+            gpflow.set_trainable(freed, True)
+            steps += stock.lbfgs(model, lambda: -bound(model), options.size(maxiter, 10)).nit
+        return model, steps
 
     (meta, seconds), ((model, steps), baseline) = timed(ours), timed(theirs)
     reached, to_beat = float(bound(meta)), float(bound(model))

@@ -40,7 +40,7 @@ def tenfold(options):
 
 
 def _fit_in_a_loop(count):
-    """Resident MB after each fit, and the number of retracing warnings."""
+    """Resident MB halfway and at the end, and the number of retracing warnings."""
     log, rng, resident = logging.handlers.BufferingHandler(10**6), np.random.default_rng(0), []
     tf.get_logger().addHandler(log)
     for k in range(count):

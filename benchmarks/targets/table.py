@@ -1,6 +1,6 @@
 """The kinds of row in the table of targets."""
 
-from harness import digits, duration, header, row, verdict
+from harness import duration, header, ratio, row, verdict
 
 
 def heading():
@@ -16,12 +16,12 @@ def race(case, ours, theirs, accuracy="", *, least=None, also=("", True)):
     words, accurate = also
     target = ", ".join(filter(None, [least and f"≥ {least:,}×", words]))
     met = verdict(accurate and theirs >= (least or 0) * ours) if target else ""
-    row(case, duration(ours), duration(theirs), f"{digits(theirs / ours)}×", accuracy, target, met)
+    row(case, duration(ours), duration(theirs), ratio(theirs / ours), accuracy, target, met)
 
 
 def growth(case, large, small, most):
-    ratio, met = f"{digits(large / small)}×", verdict(large <= most * small)
-    row(case, duration(large), duration(small), ratio, "", f"≤ {most}×", met)
+    met = verdict(large <= most * small)
+    row(case, duration(large), duration(small), ratio(large / small), "", f"≤ {most}×", met)
 
 
 def limit(case, ours, against, target, met):
