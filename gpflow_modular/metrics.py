@@ -7,6 +7,8 @@ import numpy as np
 from .data import read_data
 from .errors import ArgumentError, DataError
 from .inputs import Array, as_array, as_numbers
+from .likelihoods import Bernoulli, Categorical
+from .likelihoods.heterogeneous import output_likelihoods
 from .snapshot import Predicts
 
 __all__ = ["mae", "nlpd", "rmse"]
@@ -45,9 +47,20 @@ def mae(y: Any, predicted: Any) -> float:
 def _errors(first: Any, second: Any) -> Array:
     if hasattr(first, "predict_y"):
         X, Y = _rows(first, second)
-        first, second = Y, first.predict_y(X)[0]
+        first, second = _as_predicted(first, Y), first.predict_y(X)[0]
     y, predicted = _cells(first, second)
     return y - predicted
+
+
+def _as_predicted(model: Any, Y: Array) -> Array:
+    """Targets in the columns of `predict_y`, where a class is 1 or 0 whatever its label."""
+    columns = []
+    for part, y in zip(output_likelihoods(model.likelihood, Y.shape[1]), Y.T[..., None]):
+        if isinstance(part, Categorical):
+            codes = part.codes[1:] if isinstance(part, Bernoulli) else part.codes
+            y = np.where(np.isnan(y), np.nan, y == codes)
+        columns.append(y)
+    return np.hstack(columns)
 
 
 def _rows(model: Any, data: Any) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from gpflow.base import MeanAndVariance, TensorType
 from gpflow.likelihoods import Likelihood
 
 from ..errors import ArgumentError
-from .quadrature import expect
+from .quadrature import expect, mean_sigmoid
 
 
 class Categorical(Likelihood):
@@ -26,9 +26,12 @@ class Categorical(Likelihood):
 
     def __init__(self, classes: int | Iterable[Any]) -> None:
         labels = range(int(classes)) if isinstance(classes, Integral) else classes
-        own = tuple(c.item() if isinstance(c, np.generic) else c for c in labels)  # type: ignore
+        ordered = (
+            labels if isinstance(labels, Iterable) and not isinstance(labels, str | set) else ()
+        )
+        own = tuple(c.item() if isinstance(c, np.generic) else c for c in ordered)
         plain = all(isinstance(c, str | int | float) and c == c for c in own)
-        if isinstance(classes, str | set) or not plain or len(set(own)) != len(own) or len(own) < 2:
+        if not plain or len(set(own)) != len(own) or len(own) < 2:
             raise ArgumentError(
                 f"classes must be a list of two or more distinct numbers or texts, not {classes!r}."
             )
@@ -85,7 +88,7 @@ class Categorical(Likelihood):
     def _predict_mean_and_var(
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType
     ) -> MeanAndVariance:
-        stop = tf.minimum(expect(tf.sigmoid, self._odds(Fmu), Fvar), 1.0)
+        stop = tf.minimum(mean_sigmoid(self._odds(Fmu), Fvar), 1.0)
         p = self._means(stop, 1 - stop)
         return p, p * (1 - p)
 
@@ -93,8 +96,8 @@ class Categorical(Likelihood):
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
     ) -> tf.Tensor:
         signs = self._signs(Y)
-        each = expect(tf.math.log_sigmoid, signs * self._odds(Fmu), Fvar, log=True)
-        return tf.reduce_sum(tf.abs(signs) * each, -1)
+        each = tf.maximum(mean_sigmoid(signs * self._odds(Fmu), Fvar), np.finfo(float).tiny)
+        return tf.reduce_sum(tf.abs(signs) * tf.math.log(each), -1)
 
 
 class Bernoulli(Categorical):

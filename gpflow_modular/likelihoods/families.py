@@ -1,4 +1,4 @@
-"""What the package knows of each likelihood: its targets, its link and the size of its functions."""
+"""What the package knows of each likelihood: its targets, its link and its functions' size."""
 
 from collections.abc import Callable
 from typing import Any
@@ -57,8 +57,8 @@ def _read_classes(column: Any, classes: dict[Any, float], what: str) -> Array:
     if unknown := [label for label in labels if label not in classes]:
         raise DataError(
             f"{what} holds {listing(unknown)}, but its classes are {listing(classes)}. Declare "
-            "the classes, the same at every site: gpflow_modular.likelihoods.Bernoulli(classes=...) "
-            "or Categorical(classes=...)."
+            "the classes, the same at every site: gpflow_modular.likelihoods."
+            "Bernoulli(classes=...) or Categorical(classes=...)."
         )
     return np.array([*(classes[label] for label in labels), np.nan])[positions]
 

@@ -1,6 +1,6 @@
 """One likelihood over outputs of mixed types."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -22,9 +22,12 @@ class HeterogeneousLikelihood(Likelihood):
 
     def __init__(self, likelihoods: Sequence[Likelihood] | Mapping[str, Likelihood]) -> None:
         named = isinstance(likelihoods, Mapping)
-        parts = list(likelihoods.values() if isinstance(likelihoods, Mapping) else likelihoods)
+        given = likelihoods.values() if isinstance(likelihoods, Mapping) else likelihoods
+        parts = list(given) if isinstance(given, Iterable) else []
         if not parts or any(part is None or isinstance(part, type(self)) for part in parts):
-            raise ArgumentError("likelihoods must hold one plain likelihood for each output.")
+            raise ArgumentError(
+                "likelihoods must be a list or a dict with one plain likelihood for each output."
+            )
         for part in parts:
             check_likelihood(part)
         super().__init__(None, sum(map(function_count, parts)), len(parts))

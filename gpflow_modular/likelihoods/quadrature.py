@@ -5,8 +5,15 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 from gpflow.quadrature.gauss_hermite import gh_points_and_weights
+from scipy.stats import kstwobign
 
 _POINTS = 20
+
+# A logistic variable is a normal one whose sd is twice a Kolmogorov variable. This is that mixture
+# on an even grid in log sd, which holds its relative accuracy out to log odds of 30.
+_LOGISTIC_SDS = np.geomspace(0.5, 7.0, 20)
+_LOGISTIC_SHARES = _LOGISTIC_SDS * kstwobign.pdf(_LOGISTIC_SDS / 2)
+_LOGISTIC_SHARES /= _LOGISTIC_SHARES.sum()
 
 
 def expect(
@@ -21,6 +28,12 @@ def expect(
     if log:
         return tf.reduce_logsumexp(values + tf.math.log(weights), -1)
     return tf.tensordot(values, weights, 1)
+
+
+def mean_sigmoid(mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:
+    """`E[σ(f)]`, at any variance. A grid over `f` is too coarse for `σ` once the sd passes 5."""
+    scores = mean[..., None] * tf.math.rsqrt(2 * (var[..., None] + _LOGISTIC_SDS**2))
+    return tf.tensordot(tf.math.erfc(-scores), _LOGISTIC_SHARES / 2, 1)
 
 
 def log_normal(y: tf.Tensor, mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:
