@@ -22,7 +22,7 @@ from ..progress import progress
 from .batch import Batch, Outcome, Part, batches
 from .recipe import Recipe
 from .shared import Share, fit_shared
-from .workers import Workers, is_remote
+from .workers import Workers, remote_pieces
 
 # A job is a list: first the key and name of each part, then each part's data, local or a future.
 Job = list[Any]
@@ -85,7 +85,7 @@ def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[Fro
     keyed = dict(parts) if named else dict(enumerate(parts if isinstance(parts, Iterable) else ()))
     if not keyed or (isinstance(parts, tuple) and any(hasattr(part, "shape") for part in parts)):
         raise ArgumentError("parts must be a list or a dict with at least one pair (X, y).")
-    remote = {key: part for key, part in keyed.items() if is_remote(part)}
+    remote = {key: part for key, part in keyed.items() if remote_pieces(part)}
     groups, failures = workers.by_worker(remote) if remote else ([], {})
     local = {key: part for key, part in keyed.items() if key not in remote}
     jobs = [
@@ -125,7 +125,7 @@ def _split(parts: dict[Any, Any], total: int, travelling: bool) -> list[list[Any
             jobs.append([])
             rows = 0
         jobs[-1].append(key)
-        if travelling and isinstance(part, tuple) and part and not is_remote(part):
+        if travelling and isinstance(part, tuple) and part and not remote_pieces(part):
             rows += np.shape(part[0])[0] if getattr(part[0], "ndim", 0) else 0
     return jobs
 
@@ -135,7 +135,7 @@ def _fit_jobs(workers: Workers, jobs: list[Job], recipe: Recipe, total: int) -> 
         # A process pool would be sent every row at every step, so only Dask takes this search.
         workers = workers if workers.is_dask else Workers(None)
         shares = (
-            workers.keep(_prepare, jobs, recipe)
+            workers.start(_prepare, jobs, recipe)
             if workers.is_dask
             else [_prepare(job, recipe) for job in jobs]
         )

@@ -8,21 +8,17 @@ from typing import Any
 from ..engine.threads import each
 from ..errors import ArgumentError
 
-
-@dataclass(frozen=True, eq=False)
-class Sealed:
-    """Keeps Dask from searching a large local value for tasks."""
-
-    value: Any
+# How long to wait for a task, and then for its result, before checking that its worker is alive.
+_CHECK_SECONDS = 0.5
+_FETCH_SECONDS = 120
 
 
-def is_remote(part: Any) -> bool:
-    """Whether a part is, or holds, a Dask future or delayed object."""
+def remote_pieces(part: Any) -> list[Any]:
+    """The Dask futures and delayed objects that a part is, or holds."""
     if isinstance(part, tuple | list | dict):
-        return len(part) < 100 and any(
-            map(is_remote, part.values() if isinstance(part, dict) else part)
-        )
-    return type(part).__module__.partition(".")[0] in ("dask", "distributed")
+        inside = part.values() if isinstance(part, dict) else part
+        return [piece for own in inside for piece in remote_pieces(own)] if len(part) < 100 else []
+    return [part] if type(part).__module__.partition(".")[0] in ("dask", "distributed") else []
 
 
 class Workers:
@@ -41,61 +37,104 @@ class Workers:
         if self.executor is None:
             yield from each(lambda item: _attempt(function, item, *shared), items)
             return
-        futures = [self._submit(function, item, shared) for item in items]
+        tasks = self.start(function, items, *shared)
         try:
-            for future in futures:
-                yield _attempt(future.result)
+            for task in tasks:
+                yield _attempt(task.result)
         finally:
-            for future in futures:
-                if not future.done():
-                    future.cancel()
+            for task in tasks:
+                task.cancel()
 
-    def keep(self, function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> list[Any]:
-        """Like `map` on Dask, but the results stay where they are made, to be items themselves."""
-        return [self._submit(function, item, shared) for item in items]
+    def start(self, function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> list[Any]:
+        """Submit the work. On Dask, results stay where they are made, and can be items in turn."""
+        if self.is_dask:
+            return [_DaskTask(self.executor, function, item, shared) for item in items]
+        return [self.executor.submit(function, item, *shared) for item in items]
 
     def by_worker(self, parts: dict[Any, Any]) -> tuple[list[dict[Any, Any]], dict[Any, Exception]]:
-        """Compute lazy parts. Gives their futures grouped by worker, and the errors of the rest."""
+        """Compute lazy parts. Gives the parts as futures, grouped by worker, and the errors."""
         if not self.is_dask:
             raise ArgumentError(
                 "Parts that are Dask objects need executor=dask.distributed.Client."
             )
-        import dask
-        from distributed import Future, wait
+        from dask import delayed, is_dask_collection
 
         lazy = {
-            key: dask.delayed(part) for key, part in parts.items() if not isinstance(part, Future)
+            key: delayed(part)
+            for key, part in parts.items()
+            if any(map(is_dask_collection, remote_pieces(part)))
         }
-        futures = parts | dict(zip(lazy, self.executor.compute(list(lazy.values()))))
-        wait(list(futures.values()))
-        homes = self.executor.who_has(list(futures.values()))
-        groups: dict[Any, dict[Any, Any]] = defaultdict(dict)
-        failures = {key: f.exception() for key, f in futures.items() if f.status == "error"}
-        for key, future in futures.items():
+        parts = parts | dict(zip(lazy, self.executor.compute(list(lazy.values()))))
+        futures = {key: remote_pieces(part) for key, part in parts.items()}
+        failures = {
+            key: error
+            for key, own in futures.items()
+            for future in own
+            if (error := _attempt(future.exception)) is not None
+        }
+        homes = self.executor.who_has([future for own in futures.values() for future in own])
+        groups: dict[str, dict[Any, Any]] = defaultdict(dict)
+        for key, (first, *_) in futures.items():
             if key not in failures:
-                groups[min(homes.get(future.key) or [""])][key] = future
+                groups[min(homes.get(first.key) or [""])][key] = parts[key]
         return list(groups.values()), failures
 
-    def _submit(self, function: Callable[..., Any], item: Any, shared: tuple[Any, ...]) -> Any:
-        if not self.is_dask:
-            return self.executor.submit(function, item, *shared)
-        futures = [part for part in (item if isinstance(item, list) else [item]) if is_remote(part)]
-        homes = (
-            {home for own in self.executor.who_has(futures).values() for home in own}
-            if futures
-            else None
-        )
-        # A preference, not a rule, so that the task survives the death of its worker.
-        place = {"workers": list(homes), "allow_other_workers": True} if homes else {}
-        item = item if futures else Sealed(item)
-        return self.executor.submit(
-            _unsealed, Sealed((function, shared)), item, pure=False, **place
-        )
+
+class _DaskTask:
+    """A call on a list or on another task's result, pinned to the worker that holds the rows.
+
+    Dask would let an idle worker steal an unpinned task, rows and all. It would also wait for ever
+    for a pinned task's dead worker, so such a task is submitted again.
+    """
+
+    def __init__(
+        self, client: Any, function: Callable[..., Any], item: Any, shared: tuple[Any, ...]
+    ) -> None:
+        self.client, self.call, self.item = client, _Sealed((function, shared)), item
+        self._submit()
+
+    def result(self) -> Any:
+        while True:
+            try:
+                if (error := self.future.exception(_CHECK_SECONDS)) is None:
+                    return self.future.result(_FETCH_SECONDS)
+            except TimeoutError:
+                self._revive()
+            else:
+                raise error
+
+    def cancel(self) -> None:
+        if not self.future.done():
+            self.future.cancel()
+
+    def _submit(self) -> None:
+        if isinstance(self.item, _DaskTask):
+            item, self.homes = self.item.future, self.item.homes
+        elif held := [future for part in self.item for future in remote_pieces(part)]:
+            item = self.item
+            self.homes = {min(own) for own in self.client.who_has(held).values() if own}
+        else:
+            item, self.homes = _Sealed(self.item), set()
+        place = list(self.homes) or None
+        self.future = self.client.submit(_unsealed, self.call, item, pure=False, workers=place)
+
+    def _revive(self) -> None:
+        if self.homes and not self.homes <= set(self.client.nthreads()):
+            if isinstance(self.item, _DaskTask):
+                self.item._revive()
+            self._submit()
 
 
-def _unsealed(call: Sealed, item: Any) -> Any:
+@dataclass(frozen=True, eq=False)
+class _Sealed:
+    """Keeps Dask from searching a large local value for tasks."""
+
+    value: Any
+
+
+def _unsealed(call: _Sealed, item: Any) -> Any:
     function, shared = call.value
-    return function(item.value if isinstance(item, Sealed) else item, *shared)
+    return function(item.value if isinstance(item, _Sealed) else item, *shared)
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
