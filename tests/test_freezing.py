@@ -48,6 +48,7 @@ MODELS = {
     "unwhitened": lambda: exact_svgp(DATA, matern(3.0), SHARED_Z, whiten=False),
     "diagonal": diagonal,
     "white": lambda: exact_svgp(DATA, matern() + kernels.White(0.05), SHARED_Z),
+    "stopped early": lambda: shake(models.SVGP(matern(), likelihoods.StudentT(), SHARED_Z)),
     "SGPR": lambda: models.SGPR(DATA, matern(), SHARED_Z, mean_function=slope()),
     "GPR": lambda: models.GPR(DATA, matern() * kernels.Linear(), slope()),
     "GPR with local noise": lambda: models.GPR(DATA, matern(), likelihood=sloping_noise()),

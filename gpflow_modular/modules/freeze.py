@@ -7,6 +7,8 @@ import numpy as np
 
 from ..data import Dataset, output_names, read_data
 from ..engine.blocks import Block, Site, Sites
+from ..engine.bound import score, solve
+from ..engine.projection import project
 from ..engine.sites import matching_factors, ratio_site, site_constant
 from ..engine.threads import computing
 from ..errors import ArgumentError, DataError, UnsupportedModelError
@@ -17,6 +19,9 @@ from .evidence import Evidence
 from .frozen import FrozenModule, checked_name
 from .scalers import in_raw_units
 from .stock import Trained, read_model
+
+# The nats a row by which a model's bound may fall short of its best, and count as converged.
+_SHORTFALL_A_ROW = 1e-3
 
 
 @computing()
@@ -57,20 +62,15 @@ def freeze(
     snapshot = replace(snapshot, outputs=names or snapshot.outputs)
     if rows is None:
         return _without_rows(snapshot, name, trained.num_data)
-    return freeze_rows(snapshot, rows, name, trained.on_rows)
+    assemble = _row_by_row if trained.on_rows else _once_settled
+    return _module(assemble(snapshot, rows), snapshot, rows, name)
 
 
-def freeze_rows(
-    snapshot: Snapshot, rows: Dataset, name: str | None = None, on_rows: bool = False
-) -> FrozenModule:
+def freeze_rows(snapshot: Snapshot, rows: Dataset) -> FrozenModule:
+    """Rows as a module, taken at the snapshot's `q`, which may hold other evidence too."""
     prior = snapshot.prior
-    if on_rows:
-        assembly = _row_by_row(snapshot, rows)
-    else:
-        assembly = Assembly.of(prior, snapshot.q, row_blocks(prior.structure, rows, prior.size))
-    return assembly.module(
-        0, name, snapshot.columns, snapshot.outputs, **assembly.row_facts(0, rows)
-    )
+    blocks = row_blocks(prior.structure, rows, prior.size)
+    return _module(Assembly.of(prior, snapshot.q, blocks), snapshot, rows, None)
 
 
 def freeze_evidence(
@@ -100,6 +100,27 @@ def freeze_evidence(
         risks=tuple(evidence.risks()),
         withheld=sum(module.withheld for module in evidence.modules),
     )
+
+
+def _module(assembly: Assembly, source: Snapshot, rows: Dataset, name: str | None) -> FrozenModule:
+    return assembly.module(0, name, source.columns, source.outputs, **assembly.row_facts(0, rows))
+
+
+def _once_settled(snapshot: Snapshot, rows: Dataset) -> Assembly:
+    """Sites at the model's `q`, or at the best `q` if training stopped well short of it.
+
+    A non-Gaussian row is only quadratic near the `q` that it is taken at. Either way the module
+    predicts as its source does.
+    """
+    prior, q = snapshot.prior, snapshot.q
+    blocks = row_blocks(prior.structure, rows, prior.size)
+    if not all(block.conjugate for block in blocks):
+        expected, factors, _ = score(prior, project(prior, blocks), q)
+        elbo, slack = expected - q.kl(), _SHORTFALL_A_ROW * len(rows.X)
+        best = solve(prior, blocks, factors, slack / 10)
+        if best.value[0] > elbo[0] + slack:
+            return replace(Assembly.of(prior, best.q, blocks), q=q, elbo=elbo)
+    return Assembly.of(prior, q, blocks)
 
 
 def _read_rows(trained: Trained, data: Any, names: tuple[str, ...] | None) -> Dataset | None:
