@@ -66,7 +66,7 @@ def read_data(
             raise DataError(f"data{of} must be a pair (X, y), not a {type(pair).__name__}.")
         X, columns = read_inputs(pair[0], columns, f"X{of}")
         targets = _target_columns(pair[1], len(X), f"y{of}")
-        _check_alignment(*pair, of)
+        _check_alignment(pair[0], pair[1], of)
         if key is not None and len(targets) != 1:
             raise DataError(f"y{of} must be one column, not {len(targets)}.")
         tables.append((X, targets if key is None else {str(key): next(iter(targets.values()))}))
@@ -138,7 +138,7 @@ def _match(
         if unknown := [label for label in labels if label not in names]:
             raise DataError(
                 f"data has the output(s) {listing(unknown)}, but the model's are {listing(names)}. "
-                "To give a meta-GP a new output, name it in MetaGP(modules, likelihood={name: ...})."
+                "To give a meta-GP a new output, use MetaGP(modules, likelihood={name: ...})."
             )
         return names, {label: names.index(label) for label in labels}
     if len(labels) != count:

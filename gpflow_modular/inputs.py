@@ -69,7 +69,7 @@ def read_tensor(X: Any, columns: Columns) -> Any:
 
 def as_array(values: Any, what: str) -> Array:
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     try:
         array = np.asarray(values)
     except ValueError as error:

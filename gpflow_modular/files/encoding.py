@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+import tensorflow_probability as tfp
 from gpflow.quadrature import NDiagGHQuadrature
 
 from ..blueprint import Blueprint, Fixed, Node, Opaque, Slot, Tree, slots_of
@@ -14,6 +15,13 @@ from .registry import name_of, named
 MOST_NESTING = 100
 MOST_TREE_PARTS = 100_000
 MOST_QUADRATURE_POINTS = 1_000_000
+# Attributes of stock classes from which arrays are made, and so their limits.
+MOST_COUNTS = {
+    "num_bins": 10_000,
+    "num_classes": 10_000,
+    "width": 10_000,
+    "num_gauss_hermite_points": 300,
+}
 TOO_DEEP = f"it is nested deeper than the limit of {MOST_NESTING} levels"
 
 
@@ -93,9 +101,10 @@ def _encode_tree(tree: Tree, depth: int) -> Any:
     if tree is None or isinstance(tree, str | int | float):
         return tree
     if not callable(tree):
+        kind = type(tree.value if isinstance(tree, Opaque) else tree)
         raise UnregisteredClassError(
-            f"An attribute that is a {type(tree.value if isinstance(tree, Opaque) else tree)} cannot "
-            "be saved. Registered classes may hold parameters, numbers, text, arrays and lists."
+            f"An attribute that is a {kind} cannot be saved. Registered classes may hold "
+            "parameters, numbers, text, arrays and lists."
         )
     return {"name": name_of(tree)}
 
@@ -115,7 +124,7 @@ class _TreeReader:
         if "class" in item:
             return self._node(named(item["class"]), item["fields"], depth)
         if "slot" in item:
-            return Slot(*self.read(item["slot"], depth))
+            return _checked(Slot(*self.read(item["slot"], depth)))
         if "fixed" in item:
             dtype, shape, cells = item["fixed"]
             if np.dtype(dtype).kind not in "fiub":
@@ -128,6 +137,10 @@ class _TreeReader:
         if not isinstance(cls, type) or (cls is not dict and any(shadows)):
             raise ValueError("an object has an attribute that its class does not allow")
         node = Node(cls, tuple((name, self.read(part, depth + 1)) for name, part in fields.items()))
+        if cls is not dict and not name_of(cls).startswith("user."):
+            for name, most in MOST_COUNTS.items():
+                if fields.get(name, 0) > most:
+                    raise ValueError(f"{name} is past the limit of {most}")
         if cls is NDiagGHQuadrature and not (
             0 < node["n_gh"] <= 300
             and 0 < node["dim"] <= 20
@@ -135,3 +148,11 @@ class _TreeReader:
         ):
             raise ValueError(f"a quadrature is past the limit of {MOST_QUADRATURE_POINTS} points")
         return node
+
+
+def _checked(slot: Slot) -> Slot:
+    parts = (slot.transform, tfp.bijectors.Bijector), (slot.prior, tfp.distributions.Distribution)
+    fitting = all(part is None or issubclass(part.cls, kind) for part, kind in parts)
+    if not fitting or slot.prior_on not in ("constrained", "unconstrained"):
+        raise ValueError("a parameter has a transform or prior that is not one")
+    return slot

@@ -15,9 +15,9 @@ Registered = TypeVar("Registered")
 _STOCK: dict[str, tuple[Any, str]] = {
     "gpflow.kernels": (
         gpflow.kernels,
-        "ArcCosine ChangePoints Constant Coregion Cosine Exponential Linear LinearCoregionalization "
-        "Matern12 Matern32 Matern52 Periodic Polynomial Product RationalQuadratic "
-        "SeparateIndependent SharedIndependent SquaredExponential Sum White",
+        "ArcCosine ChangePoints Constant Coregion Cosine Exponential Linear "
+        "LinearCoregionalization Matern12 Matern32 Matern52 Periodic Polynomial Product "
+        "RationalQuadratic SeparateIndependent SharedIndependent SquaredExponential Sum White",
     ),
     "gpflow.functions": (
         gpflow.functions,

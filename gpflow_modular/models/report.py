@@ -39,8 +39,8 @@ def report(snapshot: Snapshot, evidence: Evidence, new_rows: FrozenModule | None
     evidence = evidence.plus([new_rows] if new_rows else [])
     own: dict[str, dict[int, Site]] = {module.name: {} for module in evidence.modules}
     for name, output in zip(snapshot.outputs, prior.structure.outputs):
-        for member, sites in zip(evidence.members.get(name, []), evidence.sites(name)):
-            own[member.module.name].update(enumerate(sites, output.functions.start))
+        for member, its_sites in zip(evidence.members.get(name, []), evidence.sites(name)):
+            own[member.module.name].update(enumerate(its_sites, output.functions.start))
     sites = list(own.values())
     groups = _groups(sites)
 
@@ -127,11 +127,11 @@ def _groups(sites: Sequence[dict[int, Site]]) -> list[list[int]]:
 
 def _within(prior: Prior, function: int, Z: Array) -> Array:
     """A function's prior covariance on each of a stack of point sets `[K, m, D]`."""
-    return sum(
-        prior.W[0, function, q] ** 2
-        * prior.structure.covariances[q].within(prior.values, Z[None])[0][0]
-        for q in prior.latents_of([function])
-    )
+    K = np.zeros((*Z.shape[:2], Z.shape[1]))
+    for q in prior.latents_of([function]):
+        own = prior.structure.covariances[q].within(prior.values, Z[None])[0][0]
+        K += prior.W[0, function, q] ** 2 * own
+    return K
 
 
 def _see(prior: Prior, modules: Sequence[dict[int, Site]]) -> _Seen:

@@ -131,9 +131,9 @@ class FrozenModule(Predicts, Described):
         own = record["source"]
         q, columns = Posterior(*own["q"]), Columns(*own["columns"])
         source = Snapshot(own["gp"], own["jitter"], q, columns, own["outputs"])
-        module = cls(
-            **record | {"source": source, "sites": tuple(Site(*s) for s in record["sites"])}
-        )
+        sites = tuple(Site(*arrays) for arrays in record["sites"])
+        arguments: dict[str, Any] = record | {"source": source, "sites": sites}
+        module = cls(**arguments)
         check_labels(source)
         structure, (_, Q, M) = source.structure, q.mean.shape
         texts = module.name, module.identity, *module.risks, *sum(module.lineage, ())
@@ -164,13 +164,16 @@ class FrozenModule(Predicts, Described):
 
 
 def check_labels(loaded: Snapshot) -> None:
-    """Raise `ValueError` unless every output has a name, and every column or none."""
+    """Raise `ValueError` unless a loaded model's outputs, columns and classes are well named."""
     count, columns = loaded.columns.count, loaded.columns.names
     labelled = [(loaded.outputs, len(loaded.structure.outputs))]
     for names, size in labelled + ([] if columns is None else [(columns, count)]):
         texts = isinstance(names, tuple) and all(isinstance(name, str) for name in names)
         if not (texts and len(set(names)) == len(names) == size):
             raise ValueError("its names do not fit its columns and outputs")
+    for likelihood in loaded.structure.likelihoods:
+        if not isinstance(getattr(likelihood, "classes", ()), tuple | list):
+            raise ValueError("its classes are not a list")
     if loaded.gp.values[loaded.structure.inducing[0]].shape[1] != count:
         raise ValueError("its inducing points do not fit its columns")
 

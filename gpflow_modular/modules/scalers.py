@@ -119,7 +119,7 @@ def _mean(mean: Any, x: Scaler, shift: Array, gain: Array) -> Any:
 def _likelihood(likelihood: Any, column: int, x: Scaler, shift: float, gain: float) -> Any:
     if (shift, gain) != (0, 1) and not isinstance(likelihood, LOCATION):
         raise ArgumentError(
-            f"y_scaler suits Gaussian and Student-t targets only, not a {type(likelihood).__name__}."
+            f"y_scaler suits Gaussian and Student-t targets, not a {type(likelihood).__name__}."
         )
     for name, part in attributes(likelihood).items():
         factor = gain ** {"variance": 2, "scale": 1}.get(name.removesuffix("_lower_bound"), 0)

@@ -5,6 +5,7 @@ import json
 from functools import cache
 from pathlib import Path
 
+import gpflow
 import numpy as np
 import pytest
 from deploy_cases import assert_same
@@ -108,6 +109,7 @@ def test_edited_content_is_refused_or_gives_a_model_that_works(load, kind, rando
         assert "suspect.gpm" in str(error)
         return
     assert np.isfinite(model.predict_y(ROWS)).all() and repr(model) and model._repr_html_()
+    assert isinstance(model.kernel, gpflow.kernels.Kernel)
 
 
 def test_a_header_past_the_limit_is_refused(load):
@@ -148,6 +150,14 @@ def test_a_quadrature_past_the_limit_is_refused(load):
         if key == "n_gh":
             container[key] = 10**6
     with refused("quadrature is past the limit"):
+        load(sealed(header, numbers))
+
+
+def test_a_count_that_would_make_a_huge_array_is_refused(load):
+    header, numbers = opened("module")
+    ordinal = {"class": "gpflow.likelihoods.Ordinal", "fields": {"num_bins": 10**9}}
+    header["__metadata__"]["content"]["trees"][0][2] = ordinal
+    with refused("num_bins is past the limit"):
         load(sealed(header, numbers))
 
 

@@ -145,7 +145,8 @@ def test_no_prediction_is_stale(change):
 
 
 def test_a_compiled_prediction_follows_assignments_and_fits():
-    model = wave_meta()
+    # With both given, `fit` keeps the variables. It may replace a default kernel or `Z*`.
+    model = gm.MetaGP(wave_meta().modules, kernel=gpflow.kernels.RBF(), inducing_variable=GRID[::2])
     compiled = tf.function(model.predict_y)
     compiled(GRID)
     CHANGES["assign"](model)

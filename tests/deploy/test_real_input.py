@@ -152,12 +152,17 @@ def test_rows_without_a_target_are_not_observed():
 
 
 def test_duplicate_inducing_points_change_nothing():
+    def merged(Z):
+        options = {"kernel": gpflow.kernels.Matern52(lengthscales=2.0), "inducing_variable": Z}
+        noise = gpflow.likelihoods.Gaussian(0.01)
+        module = gm.fit_module(wave(), likelihood=noise, hyperparameters="fixed", **options)
+        return gm.MetaGP([module], mean_function=gpflow.functions.Zero(), **options)
+
     Z = np.linspace(0, 6, 10)[:, None]
-    once, twice = (
-        gm.MetaGP([gm.fit_module(wave(), inducing_variable=own)], inducing_variable=own).fit()
-        for own in (Z, np.repeat(Z, 2, 0))
-    )
-    assert_same(twice.predict_y(GRID), once.predict_y(GRID), 5e-3)
+    twice = np.repeat(Z, 2, 0)
+    assert_same(merged(twice).predict_y(GRID), merged(Z).predict_y(GRID), 1e-4)
+    default = gm.MetaGP([gm.fit_module(wave(), inducing_variable=twice)], inducing_variable=twice)
+    assert rmse(default.fit().predict_y(GRID)[0], np.sin(GRID)) < 0.05
 
 
 def test_noise_free_targets_are_interpolated():

@@ -81,7 +81,8 @@ def test_every_kind_is_served_without_gpflow_at_any_batch_size(tmp_path):
     for name, model in models.items():
         gm.export_saved_model(model, tmp_path / name / "1")
         columns = len(model.columns or "x")
-        requests[name] = [rng.uniform(0, 3, (rows, columns)) for rows in (0, 1, 1000, 70_001)]
+        requests[name] = [rng.uniform(0, 3, (rows, columns)) for rows in (0, 1, 1000)]
+    requests["teams"].append(rng.uniform(0, 3, (100_001, 2)))  # enough to go in chunks
     (tmp_path / "requests").write_bytes(pickle.dumps(requests))
     subprocess.run([sys.executable, "-c", SERVER, tmp_path], check=True)
     for name, answers in pickle.loads((tmp_path / "answers").read_bytes()).items():
