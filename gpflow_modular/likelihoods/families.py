@@ -15,6 +15,7 @@ from .discrete import Bernoulli, Categorical
 from .heterogeneous import function_count
 
 _SUPPORTS: list[tuple[Any, str, Callable[[Array], Array]]] = [
+    (object, "finite", np.isfinite),
     (stock.Poisson, "whole numbers from 0 up", lambda y: (y >= 0) & (y == np.floor(y))),
     (stock.Exponential, "0 or more", lambda y: y >= 0),
     ((stock.Gamma, Gamma), "above 0", lambda y: y > 0),
@@ -42,7 +43,7 @@ def read_targets(column: Any, likelihood: Any, what: str) -> Array:
     except DataError as error:
         raise DataError(f"{error} For labels, declare the likelihood's classes.") from None
     seen = y[~np.isnan(y)]
-    for kinds, support, inside in [(object, "finite", np.isfinite), *_SUPPORTS]:
+    for kinds, support, inside in _SUPPORTS:
         if isinstance(likelihood, kinds) and not inside(seen).all():
             raise DataError(
                 f"{what} holds {listing(np.unique(seen[~inside(seen)]).tolist())}, but the targets "

@@ -70,7 +70,8 @@ def _as_seen_by(module: FrozenModule, evidence: Evidence, meta: Snapshot) -> Sna
             f"meta lacks module {module.name!r}'s output {listing(missing)}."
         )
     kernel, mean, _, inducing = meta.gp.sketch(meta.gp.tree)
-    parts, functions = [], []
+    parts: list[Any] = []
+    functions: list[int] = []
     for name, own in zip(module.outputs, module.source.structure.outputs):
         output = meta.structure.outputs[meta.outputs.index(name)]
         evidence.check_likelihood(name, output.likelihood, "the meta-GP")
@@ -78,7 +79,7 @@ def _as_seen_by(module: FrozenModule, evidence: Evidence, meta: Snapshot) -> Sna
         parts.append(module.source.gp.sketch(own.node) if local else meta.gp.sketch(output.node))
         functions += range(output.functions.start, output.functions.stop)
     if functions != list(range(meta.structure.functions)):
-        kernel = mixed(latent_kernels(kernel, len(inducing)), meta.prior.W[0, functions])
+        kernel = mixed(latent_kernels(kernel, len(inducing)), meta.prior.W[0][functions])
         mean = Selected(mean, meta.structure.functions, functions)
     likelihood = HeterogeneousLikelihood(parts) if len(parts) > 1 else parts[0]
     gp = describe_gp(kernel, mean, likelihood, inducing)

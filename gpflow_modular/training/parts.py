@@ -107,11 +107,9 @@ def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[Fro
 
     outcomes = _fit_jobs(workers, jobs, recipe, len(keyed))
     results = failures | {outcome.key: outcome.result for outcome in outcomes}
-    modules = [results[key] for key in keyed if isinstance(results[key], FrozenModule)]
-    if len(modules) < len(keyed):
-        raise PartsError(
-            modules, {k: results[k] for k in keyed if isinstance(results[k], Exception)}
-        )
+    modules = [own for key in keyed if isinstance(own := results[key], FrozenModule)]
+    if failures := {key: own for key in keyed if isinstance(own := results[key], Exception)}:
+        raise PartsError(modules, failures)
     _warn(outcomes)
     return modules
 
@@ -151,7 +149,7 @@ def _fit_jobs(workers: Workers, jobs: list[Job], recipe: Recipe, total: int) -> 
     with progress("Fitting modules", " modules", total) as bar:
         if workers.executor is None:
             return _fit_job(jobs[0], recipe, bar.update)
-        outcomes = []
+        outcomes: list[Outcome] = []
         for job, answer in zip(jobs, workers.map(_fit_job, jobs, recipe)):
             lost = isinstance(answer, Exception)
             outcomes += [Outcome(key, answer) for key, _ in job[0]] if lost else answer

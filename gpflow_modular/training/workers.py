@@ -8,9 +8,8 @@ from typing import Any
 from ..engine.threads import each
 from ..errors import ArgumentError
 
-# How long to wait for a task, and then for its result, before checking that its worker is alive.
+# How long to wait for a task before checking that its worker is alive.
 _CHECK_SECONDS = 0.5
-_FETCH_SECONDS = 120
 
 
 def remote_pieces(part: Any) -> list[Any]:
@@ -87,6 +86,9 @@ class _DaskTask:
     for a pinned task's dead worker, so such a task is submitted again.
     """
 
+    future: Any
+    homes: set[str]
+
     def __init__(
         self, client: Any, function: Callable[..., Any], item: Any, shared: tuple[Any, ...]
     ) -> None:
@@ -94,10 +96,13 @@ class _DaskTask:
         self._submit()
 
     def result(self) -> Any:
+        patience = _CHECK_SECONDS
         while True:
             try:
                 if (error := self.future.exception(_CHECK_SECONDS)) is None:
-                    return self.future.result(_FETCH_SECONDS)
+                    # The worker can die even now. A fetch that is only slow gets longer each time.
+                    patience *= 2
+                    return self.future.result(patience)
             except TimeoutError:
                 self._revive()
             else:
