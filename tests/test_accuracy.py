@@ -173,6 +173,12 @@ def test_default_inducing_points_grow_with_the_signal():
         assert error_to(lambda X: np.sin(2 * X), meta, line(0, 160, 999)) < 0.06
 
 
+def test_default_inducing_points_stop_at_the_cap():
+    modules = gm.fit_modules(regions(50, 100), num_inducing=15)
+    meta = gm.MetaGP(modules, kernel=kernels.Matern12(lengthscales=1e-3))
+    assert meta.inducing_variable.num_inducing == 512
+
+
 @pytest.mark.parametrize("name", ["Gaussian", "Bernoulli", "Poisson", "HetGaussian"])
 def test_new_rows_from_a_new_region_are_learned(name):
     make, test = LIKELIHOODS[name][0], drawn(name, 2000, 0, 8, seed=9)

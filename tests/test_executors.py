@@ -34,6 +34,11 @@ def assert_all_same(found, expected, atol=1e-6):
         assert_same(own, other, atol=atol, method="predict_y")
 
 
+def scatter(client, parts, **options):
+    """Under fresh keys: Dask may still be releasing those of equal parts from another test."""
+    return client.scatter(parts, hash=False, **options)
+
+
 def fitted_meta(modules):
     return gm.MetaGP(modules).fit()
 
@@ -62,9 +67,9 @@ def test_dask_with_local_parts(client, local):
 
 
 def test_dask_with_futures(client, local):
-    futures = client.scatter(PARTS)
+    futures = scatter(client, PARTS)
     assert_all_same(gm.fit_modules(futures, executor=client), local)
-    pairs = {str(k): tuple(client.scatter(list(part))) for k, part in enumerate(PARTS[:3])}
+    pairs = {str(k): tuple(scatter(client, list(part))) for k, part in enumerate(PARTS[:3])}
     modules = gm.fit_modules(pairs | {"here": PARTS[3]}, executor=client)
     assert [module.name for module in modules] == ["0", "1", "2", "here"]
     assert_all_same(modules, local[:4])
@@ -86,9 +91,12 @@ def test_dask_with_parquet_partitions(client, local, tmp_path):
 @pytest.mark.parametrize("hyperparameters", ["own", "shared"])
 def test_a_partition_that_cannot_be_read_loses_no_other(client, hyperparameters):
     parts = {"good": dask.delayed(rows)(60), "lost": dask.delayed(rows)(-1)}
+    (parts["cancelled"],) = scatter(client, [rows(50)])
+    parts["cancelled"].cancel()
     with pytest.raises(gm.PartsError, match="'lost'") as caught:
         gm.fit_modules(parts, executor=client, hyperparameters=hyperparameters)
     assert [module.name for module in caught.value.modules] == ["good"]
+    assert list(caught.value.failures) == ["lost", "cancelled"]
 
 
 @pytest.mark.parametrize("classes", [False, True])
@@ -98,7 +106,7 @@ def test_dask_with_shared_hyperparameters(client, classes):
         "likelihood": gm.likelihoods.Bernoulli() if classes else None,
         "hyperparameters": "shared",
     }
-    found = gm.fit_modules(client.scatter(parts), executor=client, **options)
+    found = gm.fit_modules(scatter(client, parts), executor=client, **options)
     assert_all_same(found, gm.fit_modules(parts, **options))
 
 
@@ -107,7 +115,7 @@ def test_rows_stay_on_their_worker_while_another_is_idle(client, hyperparameters
     def transfers():
         return client.run(lambda dask_worker: dask_worker.state.transfer_incoming_count_total)
 
-    parts = client.scatter(regions(32, 300), workers=[min(client.nthreads())])
+    parts = scatter(client, regions(32, 300), workers=[min(client.nthreads())])
     before = transfers()
     gm.fit_modules(parts, executor=client, hyperparameters=hyperparameters)
     assert transfers() == before

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..engine.threads import each
-from ..errors import ArgumentError
+from ..errors import ArgumentError, DataError
 
 # How long to wait for a task before checking that its worker is alive.
 _CHECK_SECONDS = 0.5
@@ -69,13 +69,13 @@ class Workers:
             key: error
             for key, own in futures.items()
             for future in own
-            if (error := _attempt(future.exception)) is not None
+            if (error := _failure(future)) is not None
         }
-        homes = self.executor.who_has([future for own in futures.values() for future in own])
+        firsts = {key: own[0] for key, own in futures.items() if key not in failures}
+        homes = self.executor.who_has(list(firsts.values()))
         groups: dict[str, dict[Any, Any]] = defaultdict(dict)
-        for key, (first, *_) in futures.items():
-            if key not in failures:
-                groups[min(homes.get(first.key) or [""])][key] = parts[key]
+        for key, first in firsts.items():
+            groups[min(homes.get(first.key) or [""])][key] = parts[key]
         return list(groups.values()), failures
 
 
@@ -135,6 +135,14 @@ class _Sealed:
     """Keeps Dask from searching a large local value for tasks."""
 
     value: Any
+
+
+def _failure(future: Any) -> Exception | None:
+    """Wait for a part's future, without fetching it."""
+    error = future.exception()
+    if future.cancelled():
+        return DataError("Its future was cancelled, or its worker was lost. Send the part again.")
+    return error
 
 
 def _unsealed(call: _Sealed, item: Any) -> Any:
