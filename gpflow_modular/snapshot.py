@@ -192,6 +192,10 @@ class Predicts:
     def snapshot(self) -> Snapshot:
         raise NotImplementedError
 
+    def _latent_snapshot(self) -> Snapshot:
+        """A snapshot that is current but for its likelihood, if that is quicker to get."""
+        return self.snapshot()
+
     def disclosure_risks(self) -> tuple[str, ...]:
         raise NotImplementedError
 
@@ -215,7 +219,7 @@ class Predicts:
             X = read_tensor(Xnew, self._schema()[0])
             mean, var = conditional(X, full_cov, full_output_cov)
             return mean + mean_function(X), var
-        own = self.snapshot()
+        own = self._latent_snapshot()
         mean, var = own.predict_f(read_inputs(Xnew, own.columns)[0])
         return tf.constant(mean), tf.constant(var)
 

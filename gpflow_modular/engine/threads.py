@@ -26,6 +26,9 @@ _local = threading.local()
 
 @cache
 def _blas() -> ThreadpoolController:
+    # Once glibc has freed a block this large, it stops handing every array of about a megabyte
+    # back to the system, whose page faults would cost more than the arithmetic on it.
+    np.empty(30 << 20, np.uint8)
     return ThreadpoolController().select(user_api="blas")
 
 

@@ -110,8 +110,14 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
             q = whitened(Prior.of(gp, notes.jitter), self.q_mu, self.q_sqrt, self.whiten)
             return Snapshot(gp, notes.jitter, q, notes.columns, self.outputs)
 
-        notes = self._notes.columns.names, self._notes.outputs
-        return self._cache.get("snapshot", (self._parts(), self.whiten, notes), make)
+        return self._cache.get("snapshot", (self._latent_state(), self.likelihood), make)
+
+    def _latent_snapshot(self) -> Snapshot:
+        return self._cache.get("latent", self._latent_state(), self.snapshot)
+
+    def _latent_state(self) -> tuple[Any, ...]:
+        kernel, mean, _, *rest = self._parts()
+        return kernel, mean, *rest, self.whiten, self._notes.columns.names, self._notes.outputs
 
     # GPflow's interface.
 

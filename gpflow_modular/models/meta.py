@@ -35,6 +35,7 @@ from ..training.meta_fit import fit_meta
 from ..training.meta_plan import Plan, best_posterior, evidence_sums, refreshed_likelihoods, set_up
 from .base import Notes, inducing_for
 from .building import q_parameters, with_defaults
+from .family import Family
 from .report import report
 from .site_bound import site_term
 from .svgp import ModularSVGP
@@ -202,6 +203,12 @@ class MetaGP(ModularSVGP):
     ) -> Callable[[], tf.Tensor]:
         return super().training_loss_closure(data, compile=compile)
 
+    def _trackable_children(self, save_type: Any = "checkpoint", **options: Any) -> Any:
+        children = dict(super()._trackable_children(save_type, **options))
+        if save_type != "checkpoint":  # a SavedModel's graphs hold the kernel's family already
+            del children["_family"]
+        return children
+
     def _blocks(self) -> tuple[list[Sites], float]:
         # Gradients keep every block alive, so here few large ones beat many small ones.
         return self._plan.evidence.blocks(structure_of(self._describe()), self.outputs, 1)
@@ -210,7 +217,7 @@ class MetaGP(ModularSVGP):
         self, plan: Plan, sums: Gradients | None = None, new_rows: FrozenModule | None = None
     ) -> None:
         self._plan, self._new_rows, self._saw_rows = plan, new_rows, False
-        self._placed = self._inducing_bytes()
+        self._placed, self._family = self._inducing_bytes(), Family(self.kernel)
         self._made = _Made(self.kernel, self.mean_function, self.likelihood)
         self._note_checked(new_rows.risks if new_rows else ())
         if sums is not None:
@@ -269,8 +276,7 @@ class MetaGP(ModularSVGP):
         return meta
 
     def _adopt(self, gp: Blueprint, q: Posterior) -> None:
-        if gp.tree[0] != self._describe().tree[0]:
-            self.kernel = gp.build(gp.tree[0])
+        Family(self.kernel).become([latent.cls for latent in structure_of(gp).latents])
         if q.mean.shape[2] != self.q_mu.shape[0]:
             self.inducing_variable = inducing_for(
                 self.kernel, InducingPoints(gp.values[gp.tree[3][0].index])

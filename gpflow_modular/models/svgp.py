@@ -25,6 +25,7 @@ from ..modules.stock import Trained, known_count, read_model
 from ..progress import progress
 from ..training.single import Trainer
 from .base import BaseSVGP, Notes
+from .family import Family
 
 
 class ModularSVGP(BaseSVGP):
@@ -99,6 +100,8 @@ class ModularSVGP(BaseSVGP):
         check_count("maxiter", maxiter, 0)
         check_count("batch_size", batch_size)
         state, values = dict(vars(self)), [(v, v.numpy()) for v in self.variables]
+        family = Family(self.kernel)
+        names = family.serialize()
         try:
             with progress("Fitting", " steps", verbose=verbose) as bar, computing():
                 yield Trainer(
@@ -110,6 +113,7 @@ class ModularSVGP(BaseSVGP):
                     setattr(self, name, value)
             for variable, value in values:
                 variable.assign(value)
+            family.deserialize(names)
             raise
 
     def _adopt(self, gp: Blueprint, q: Posterior) -> None:

@@ -1,6 +1,7 @@
 """Notice any change to a model's parameters, quickly enough to check on every prediction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import gpflow
@@ -13,21 +14,49 @@ from ..blueprint import attributes
 def fingerprint(item: Any, marks: list[Any] | None = None) -> list[Any]:
     """A list that is equal for two calls only if nothing below `item` has changed between them."""
     marks = [] if marks is None else marks
-    if item is None or isinstance(item, int | float | str | slice):
-        marks.append(item)
-    elif isinstance(item, gpflow.Parameter):
-        marks += id(item.bijector), item.unconstrained_variable.numpy().tobytes()
-    elif isinstance(item, list | tuple | dict):
-        for part in item.values() if isinstance(item, dict) else item:
-            fingerprint(part, marks)
-    elif isinstance(item, tf.Module):
-        marks.append(type(item))
-        fingerprint(attributes(item), marks)
-    elif isinstance(item, tf.Variable | tf.Tensor | np.ndarray):
-        marks.append(np.asarray(item).tobytes())
+    _marker(type(item))(item, marks)
+    return marks
+
+
+def _mark_parameter(parameter: gpflow.Parameter, marks: list[Any]) -> None:
+    marks.append(id(parameter.bijector))
+    _mark_variable(parameter.unconstrained_variable, marks)
+
+
+def _mark_variable(variable: tf.Variable, marks: list[Any]) -> None:
+    # A quarter of the time that `variable.numpy()` takes.
+    value = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+    marks.append(bytes(memoryview(value)))
+
+
+def _mark_each(items: Iterable[Any], marks: list[Any]) -> None:
+    for item in items:
+        _marker(type(item))(item, marks)
+
+
+def _mark_module(module: tf.Module, marks: list[Any]) -> None:
+    marks.append(type(module))
+    _mark_each(attributes(module).values(), marks)
+
+
+@cache
+def _marker(cls: type) -> Callable[[Any, list[Any]], None]:
+    markers: list[tuple[Any, Any]] = [
+        (int | float | str | slice, lambda item, marks: marks.append(item)),
+        (gpflow.Parameter, _mark_parameter),
+        (tf.Variable, _mark_variable),
+        (tf.Module, _mark_module),
+        (tf.Tensor | np.ndarray, lambda item, marks: marks.append(np.asarray(item).tobytes())),
+    ]
+    return next((marker for kinds, marker in markers if issubclass(cls, kinds)), _mark_other)
+
+
+def _mark_other(item: Any, marks: list[Any]) -> None:
+    # TensorFlow's proxies for tuples and dicts only show what they are to isinstance.
+    if isinstance(item, list | tuple | dict):
+        _mark_each(item.values() if isinstance(item, dict) else item, marks)
     else:
         marks.append(id(item))
-    return marks
 
 
 class Cache:
@@ -44,6 +73,3 @@ class Cache:
         if entry is None or entry[0] != marks:
             entry = self._entries[key] = marks, make()
         return entry[1]
-
-    def forget(self, key: str) -> None:
-        self._entries.pop(key, None)

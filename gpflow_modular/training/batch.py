@@ -51,7 +51,7 @@ class Outcome:
 
 def sample_size(inducing: int) -> int:
     """The rows that hyperparameters are learned on. The site is always made from all rows."""
-    return max(2048, BLOCK_ENTRIES // inducing, 16 * inducing)
+    return max(2048, BLOCK_ENTRIES // 2 // inducing, 16 * inducing)
 
 
 def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
@@ -85,7 +85,8 @@ def starts_for(
 
 def tolerance_for(rows: Any) -> Array:
     """The gain, in nats, below which a search stops."""
-    return 0.01 + 1e-5 * np.atleast_1d(rows)
+    rows = np.atleast_1d(rows)
+    return 0.01 + 2e-4 * rows * np.minimum(rows / 2000, 1)
 
 
 class Batch:
@@ -135,7 +136,7 @@ class Batch:
             structure.tree,
             [values],
             hints_for(structure, values, self.sizes.take(needy), self.recipe.created),
-            30 * self.tolerance[needy],
+            0.3 + 3 * self.tolerance[needy],
             _INDUCING_STEPS,
         )
         for value, better in zip(self.values, found.values):
@@ -209,6 +210,7 @@ class Batch:
             unexplained(prior, self.problems.blocks_of(which), None)[0],
             list(prior.values),
         )
+        missed *= (self.sizes.rows[which] >= 50)[:, None]  # fewer rows tend to understate noise
         for function, slot, _ in noise_slots(self.structure):
             values[slot] = np.maximum(values[slot] - 1.5 * missed[:, function], values[slot] / 3)
         return replace(assembly, values=values)

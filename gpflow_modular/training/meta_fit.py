@@ -14,8 +14,9 @@ from ..engine.coordinates import Hint, Hints
 from ..engine.covariance import Stationary
 from ..engine.prior import Posterior, Prior
 from ..engine.structure import describe_gp, structure_of
+from ..engine.traced import Values
 from ..kernels import latent_kernels, mixed
-from .meta_plan import Plan, place
+from .meta_plan import Plan, most_inducing, place
 from .single import Trainer, batched
 from .sizing import LIKE_LENGTHSCALES, Created, hints_for, sized
 from .survey import Survey, survey
@@ -23,7 +24,10 @@ from .survey import Survey, survey
 _GROWTH_ROUNDS = 4
 # How much looser than the last search the first ones are.
 _ROUGH = 10
-_FAMILIES = (kernels.SquaredExponential, kernels.Matern52, kernels.Matern32)
+# Multiplications to spend on moving a default `Z*` of given size, beyond its first steps.
+_BUDGET = 5e8
+# The families that a default kernel may move between.
+FAMILIES = (kernels.SquaredExponential, kernels.Matern52, kernels.Matern32)
 
 
 def fit_meta(
@@ -33,15 +37,21 @@ def fit_meta(
     fit = _MetaFit(plan, gp, rows, trainer)
     placing = plan.inducing and gp.tree[3][0].trainable
     if placing:
-        fit.place()
+        fit.place(share=0.5)
     fit.start()
     for _ in range(_GROWTH_ROUNDS):
-        grew = placing and fit.place() > 1.1
-        fit.gp, _ = fit.climb(fit.gp)
-        if not grew:
+        growing = placing and fit.place()
+        fit.gp, _ = fit.climb(fit.gp, starts=fit.starts(fit.gp)[:1])
+        if not growing:
             break
-    if plan.num_inducing or not plan.inducing:
+    if not plan.inducing:
         fit.gp = trainer.climb_with_inducing(fit.gp, fit.problem, fit.hints(fit.gp))
+    elif plan.num_inducing:
+        # Points that were placed well gain most in their first steps, so these have a budget.
+        points = sum(block.points.shape[1] for block in fit.problem.blocks)
+        steps = max(int(_BUDGET / (points * (plan.num_inducing * len(gp.tree[3])) ** 2)), 30)
+        brief = replace(trainer, maxiter=min(steps, trainer.maxiter))
+        fit.gp = brief.climb_with_inducing(fit.gp, fit.problem, fit.hints(fit.gp))
     return fit.gp, trainer.finish(fit.gp, fit.problem)
 
 
@@ -69,36 +79,40 @@ class _MetaFit:
         held = [*structure_of(gp).inducing, *held]
         return self.trainer.climb(gp, self.problem, self.hints(gp), held, **options)
 
-    def place(self) -> float:
-        """Choose `Z*` afresh. Returns the factor by which it grew."""
+    def place(self, share: float = 1.0) -> bool:
+        """Choose `Z*` afresh. Returns whether it has grown, and has room to grow further."""
         slot = structure_of(self.gp).inducing[0]
-        before, self.gp = self.gp, place(self.plan, self.gp, self.found)
+        before, self.gp = self.gp, place(self.plan, self.gp, self.found, share=share)
         self._pose()
-        return len(self.gp.values[slot]) / len(before.values[slot])
+        room = min(most_inducing(len(self.gp.tree[3])), 0.9 * len(self.found.points))
+        return 1.1 * len(before.values[slot]) < len(self.gp.values[slot]) < room
+
+    def starts(self, gp: Blueprint) -> list[Values]:
+        """The modules' own lengthscales, and longer ones, which small modules cannot see."""
+        sizes, sizing = self.found.sizes, replace(self.created, likelihood=True)
+        longer = np.maximum(self.found.extent / sizes.lengthscales, 1)
+        powers = (0, 0.25, 0.5, 0.75) if longer.max() > 2 else (0,)
+        scales = [longer**power for power in powers] if self.plan.kernel else []
+        return [sized(structure_of(gp), batched(gp), sizes.shortened(s), sizing) for s in scales]
 
     def start(self) -> None:
         """A rough fit with the functions apart, from the best lengthscale and in the best family."""
-        gp, structure, sizes = self.gp, structure_of(self.gp), self.found.sizes
+        gp = self.gp
         if not self.plan.kernel:
             self.gp, _ = self.climb(gp, slack=_ROUGH)
             return
-        # Small modules only see short lengthscales, so longer ones are tried too.
-        longer = np.maximum(self.found.extent / sizes.lengthscales, 1)
-        powers = (0, 0.25, 0.5, 0.75) if longer.max() > 2 else (0,)
-        sizing = replace(self.created, likelihood=True)
-        starts = [sized(structure, batched(gp), sizes.shortened(longer**p), sizing) for p in powers]
-        apart = [structure.mixing] if _is_diagonal(gp) else []
-        # A default Z* follows the kernel, so what it misses for now is not held against a family.
+        apart = [structure_of(gp).mixing] if _is_diagonal(gp) else []
+        # A default Z* follows the kernel, so what it misses is not held against a rough family.
         growing = self.plan.inducing and not self.plan.num_inducing
 
         def rough_fit(gp: Blueprint, starts: Any = ()) -> tuple[Blueprint, float]:
             gp, reached = self.climb(gp, apart, starts=starts, slack=_ROUGH)
-            if growing:
+            if growing and structure_of(gp).latents[0].cls is not FAMILIES[0]:
                 prior = Prior.of(gp, self.plan.jitter)
                 reached += unexplained(prior, self.problem.blocks, self.problem.memory)[1].sum()
             return gp, reached
 
-        self.gp, best = rough_fit(gp, starts)
+        self.gp, best = rough_fit(gp, self.starts(gp))
         for other, reached in map(rough_fit, _other_families(self.gp)):
             if reached > best + 1:
                 self.gp = other
@@ -119,9 +133,9 @@ def _other_families(gp: Blueprint) -> Iterator[Blueprint]:
     structure = structure_of(gp)
     families = {node.cls for node in structure.latents}
     untouched = all(slot.trainable and not slot.prior for slot in slots_of(structure.kernel))
-    if not untouched or not families <= set(_FAMILIES):
+    if not untouched or not families <= set(FAMILIES):
         return
-    for family in [own for own in _FAMILIES if {own} != families]:
+    for family in [own for own in FAMILIES if {own} != families]:
         kernel, *rest = gp.sketch(gp.tree)
         latents = [
             _as_family(own, family) for own in latent_kernels(kernel, len(structure.latents))

@@ -113,8 +113,17 @@ def set_up(
     return plan, place(plan, gp, found, headroom) if plan.inducing else gp, likelihood
 
 
-def place(plan: Plan, gp: Blueprint, found: Survey, headroom: float = _HEADROOM) -> Blueprint:
-    """`gp` with a default `Z*`: as many points as were asked for, or as the evidence needs."""
+def most_inducing(latents: int) -> int:
+    return min(MOST_INDUCING, max(MOST_INDUCING_VALUES // latents, 32))
+
+
+def place(
+    plan: Plan, gp: Blueprint, found: Survey, headroom: float = _HEADROOM, share: float = 1.0
+) -> Blueprint:
+    """`gp` with a default `Z*`: as many points as were asked for, or as the evidence needs.
+
+    :param share: of the usual cap on its size.
+    """
     structure = structure_of(gp)
     stationary = [c for c in structure.covariances if isinstance(c, Stationary)]
     roomy = {c.lengthscales: gp.values[c.lengthscales] * headroom for c in stationary}
@@ -125,7 +134,7 @@ def place(plan: Plan, gp: Blueprint, found: Survey, headroom: float = _HEADROOM)
         plan.jitter,
     )
     weights = prior.W[0].T ** 2 @ found.weights
-    most = min(MOST_INDUCING, max(MOST_INDUCING_VALUES // len(prior.Z), 32))
+    most = most_inducing(len(prior.Z))
     one_grid = all(
         len(site.Z) == len(found.points) for m in plan.evidence.modules for site in m.sites
     )
@@ -138,7 +147,9 @@ def place(plan: Plan, gp: Blueprint, found: Survey, headroom: float = _HEADROOM)
             found, gp, stationary, prior.latent_variances[0] @ weights, plan.num_inducing
         )
     else:
-        Z = pivots(prior, found.points, weights, most, 0.02 + 1e-5 * found.sizes.rows[0])
+        Z = pivots(
+            prior, found.points, weights, int(share * most), 0.02 + 1e-5 * found.sizes.rows[0]
+        )
     return gp.with_values({structure.inducing[0]: Z})
 
 

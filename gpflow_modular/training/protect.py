@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from ..data import Dataset
 from ..inputs import Array, spread
 from ..modules.disclosure import LEAST_ROWS, MOST_LEVERAGE
-from .placement import move_off_rows, nearest, standardise
+from .placement import move_off_rows, standardise
 from .recipe import fewest_observed
 
 # Rounds of dropping inducing points, before the rows that still stand out are withheld.
@@ -55,8 +56,13 @@ def protect(
     while (exposed := leverage > limits).any() and not exposed.all():
         rounds += 1
         if rounds % (_DROP_ROUNDS + 1) and len(Z) > 1 and limits.min() > 0:
-            closest = nearest(*(standardise(p, Z[0], unit)[None] for p in (data.X[exposed], Z)))
-            Z = np.delete(Z, np.unique(closest)[: len(Z) // 2], 0)
+            rows, points = (standardise(p, Z[0], unit) for p in (data.X[exposed], Z))
+            order = np.argsort(cdist(rows, points), 1, kind="stable")
+            # At first the second nearest goes: the nearest is then shared with more rows, and
+            # still spans the edge of the data. That cannot help a row that lies apart.
+            own = rounds > _DROP_ROUNDS // 2
+            dropped = np.where(own | (limits[exposed] < MOST_LEVERAGE), order[:, 0], order[:, 1])
+            Z = np.delete(Z, np.unique(dropped)[: len(Z) // 2], 0)
         else:
             kept = limits > 0 if limits.min() < 0 else ~exposed
             data, limits = data.take(kept), limits[kept]
