@@ -24,6 +24,8 @@ Factors: TypeAlias = Array
 
 # Entries of a kernel matrix that are worked on at a time: about what a core's cache holds.
 BLOCK_ENTRIES = 1 << 17
+# The same for a batch of small problems, where the cost of each call counts for more.
+BATCH_ENTRIES = 4 * BLOCK_ENTRIES
 
 
 def block_length(inducing: int) -> int:

@@ -9,7 +9,7 @@ from gpflow import functions, likelihoods
 
 from ..blueprint import Node, Slot, Tree, parts_of
 from ..inputs import Array, spread
-from .blocks import BLOCK_ENTRIES, Block
+from .blocks import BATCH_ENTRIES, Block
 from .bound import Memory, Solution, solve
 from .coordinates import Coordinates, Hint, Hints
 from .lbfgs import maximise
@@ -57,7 +57,7 @@ class Problems:
         """Runs of problems that are small enough to work on at once."""
         size = values[self.structure.inducing[0]].shape[1]
         entries = size * (size + sum(block.points.shape[1] for block in self.blocks))
-        step = max(BLOCK_ENTRIES // entries, 1)
+        step = max(BATCH_ENTRIES // entries, 1)
         return [slice(start, start + step) for start in range(0, count, step)]
 
     def solve(

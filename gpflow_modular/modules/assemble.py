@@ -9,6 +9,7 @@ import numpy as np
 from ..blueprint import Blueprint
 from ..data import Dataset
 from ..engine.blocks import Block, Rows, Site, block_length
+from ..engine.bound import Solution
 from ..engine.prior import Posterior, Prior
 from ..engine.sites import condense, function_moments, matching_factors, site_constant
 from ..engine.structure import Structure
@@ -64,7 +65,21 @@ class Assembly:
     ) -> "Assembly":
         """:param constant: the sum of the `c` of any sites among the blocks."""
         expected, factors = matching_factors(prior, q, blocks)
-        expected = expected + constant
+        return cls._condensing(prior, q, blocks, factors, expected + constant)
+
+    @classmethod
+    def solved(cls, prior: Prior, solution: Solution, blocks: Sequence[Block]) -> "Assembly":
+        """The same, but Gaussian rows need no further pass: their factors do not depend on `q`."""
+        q = solution.q
+        if prior.structure.has_white or not all(block.conjugate for block in blocks):
+            return cls.of(prior, q, blocks)
+        factors = [block.factors(prior.values, None) for block in blocks]
+        return cls._condensing(prior, q, blocks, factors, solution.value + q.kl())
+
+    @classmethod
+    def _condensing(
+        cls, prior: Prior, q: Posterior, blocks: Sequence[Block], factors: Values, expected: Array
+    ) -> "Assembly":
         condensed = condense(prior, blocks, factors)
         sites = [condensed.of(problem) for problem in range(prior.count)]
         own = site_constant(prior, q, condensed.sites, expected)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Dataset
-from ..engine.blocks import BLOCK_ENTRIES, Rows, block_length
+from ..engine.blocks import BATCH_ENTRIES, BLOCK_ENTRIES, Rows, block_length
 from ..engine.bound import solve, unexplained
 from ..engine.coordinates import HELD
 from ..engine.linalg import padded_size
@@ -63,7 +63,7 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
         alike[inducing, length, part.data.X.shape[1], part.data.Y.shape[1]].append(part)
     groups = []
     for (inducing, length, *_), own in alike.items():
-        step = max(4 * BLOCK_ENTRIES // (inducing * (length + inducing)), 1) if length else 1
+        step = max(BATCH_ENTRIES // (inducing * (length + inducing)), 1) if length else 1
         groups += [own[start : start + step] for start in range(0, len(own), step)]
     return groups
 
@@ -71,7 +71,9 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
 def scales_to_try(inducing: int, inputs: int) -> list[float]:
     """Starting lengthscales, in input sds: down to the finest that the inducing points resolve."""
     finest = 4 * inducing ** (-1 / inputs)
-    return [1.0, finest**0.5, finest] if finest < 0.3 else [1.0, finest] if finest < 0.7 else [1.0]
+    if finest > 0.7:
+        return [float(np.clip(1.5 * finest, 1, 2))]
+    return [1.0, finest**0.5, finest] if finest < 0.3 else [1.0, finest]
 
 
 def starts_for(
@@ -107,7 +109,8 @@ class Batch:
         self.values[self.structure.inducing[0]] = self._first_inducing()
         Prior(self.structure, [value[:1] for value in self.values], recipe.jitter)  # checks shapes
         blocks = Rows.split(self.structure, self.X, Y, block_length(self.inducing))
-        self.tolerance = tolerance_for(self.sizes.rows)
+        # A sample's own optimum is several nats from that of all rows, so it is not chased.
+        self.tolerance = tolerance_for(self.sizes.rows) * (5 if self.sampled else 1)
         self.problems = Problems(self.structure, blocks, recipe.jitter, self.tolerance)
         self.converged = np.ones(len(parts), bool)
 
@@ -179,7 +182,7 @@ class Batch:
             assembly = self._assemble(values, self.parts[0].data)
         else:
             prior, solution = self.problems.solve(values, which, tolerance=1e-4)
-            assembly = Assembly.of(prior, solution.q, self.problems.blocks_of(which))
+            assembly = Assembly.solved(prior, solution, self.problems.blocks_of(which))
         assembly = self._calibrated(assembly, which)
 
         def outcome(place: int, b: int) -> Outcome:
@@ -194,7 +197,7 @@ class Batch:
         prior = Prior(self.structure, values, self.recipe.jitter)
         blocks = row_blocks(self.structure, data, prior.size)
         solution = solve(prior, blocks, tolerance=1e-4 + 1e-7 * len(data.X))
-        return Assembly.of(prior, solution.q, blocks)
+        return Assembly.solved(prior, solution, blocks)
 
     def _calibrated(self, assembly: Assembly, which: Array) -> Assembly:
         """With default options, predict with the noise alone.

@@ -125,7 +125,7 @@ class _MetaFit:
             structure, plan.outputs, len(gp.values[structure.inducing[0]])
         )
         rows = self.trainer.rows(gp, self.rows) if self.rows else []
-        self.problem = self.trainer.problem(gp, [*sites, *rows])
+        self.problem = self.trainer.problem(gp, [*sites, *rows], self.found.sizes.rows[0])
 
 
 def _other_families(gp: Blueprint) -> Iterator[Blueprint]:

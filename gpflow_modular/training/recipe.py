@@ -19,7 +19,6 @@ from ..modules.disclosure import LEAST_ROWS
 from .sizing import Created, default_kernel, default_mean, gaussian
 
 MOST_DEFAULT_INDUCING = 256
-_FEW_INDUCING = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +98,8 @@ class Recipe:
         latents = functions = function_count(likelihood)
         if kernel is None:
             # A Matérn kernel pays only where there are enough points to represent it.
-            family = kernels.Matern52 if inducing > _FEW_INDUCING else kernels.SquaredExponential
+            rich = inducing > 8 * max(inputs, 2)
+            family = kernels.Matern52 if rich else kernels.SquaredExponential
             each = [default_kernel(inputs, family) for _ in range(functions)]
             several = sketch(kernels.SeparateIndependent, _active_dims=slice(None), kernels=each)
             kernel = several if functions > 1 else each[0]

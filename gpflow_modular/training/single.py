@@ -33,13 +33,15 @@ class Trainer:
     batch_size: int | None = None
     converged: bool = field(default=True, init=False)
 
-    def problem(self, gp: Blueprint, blocks: Sequence[Block]) -> Problems:
+    def problem(self, gp: Blueprint, blocks: Sequence[Block], rows: int = 0) -> Problems:
+        """:param rows: those that any sites among the blocks stand for."""
         # Small problems are solved tightly. On large ones the last nat is dear and changes nothing.
         observations = sum(block.points.shape[1] for block in blocks)
         inducing = sum(len(gp.values[slot.index]) for slot in gp.tree[3])
         tolerance = (
             1e-3 + 1e-4 * observations * min(observations / 10_000, 1) + (inducing / 1500) ** 2
         )
+        tolerance += 5e-6 * rows * min(rows / 1e6, 1)
         return Problems(structure_of(gp), blocks, self.jitter, np.array([tolerance / _INNER]))
 
     def rows(self, gp: Blueprint, data: Dataset) -> Sequence[Block]:

@@ -23,7 +23,8 @@ LIKE_LENGTHSCALES = {
     kernels.Matern32: 2.2,
     kernels.Matern12: 6.0,
 }
-# The least noise that a default fit may find, as a share of the targets' variance.
+# The noise that a fit starts from and the least that it may find, as shares of the variance.
+STARTING_NOISE = 0.4
 _NOISE_FLOOR = 1e-6
 
 
@@ -146,7 +147,7 @@ def sized(structure: Structure, values: Values, sizes: Sizes, which: Created) ->
     if which.mean and structure.mean.slot is not None:
         put(structure.mean.slot, sizes.level)
     for function, slot, power in noise_slots(structure) if which.likelihood else []:
-        put(slot, (0.2 * sizes.variance[:, function]) ** power)
+        put(slot, (STARTING_NOISE * sizes.variance[:, function]) ** power)
     return values
 
 

@@ -12,7 +12,7 @@ from ..inputs import Array, spread
 from ..likelihoods.heterogeneous import function_count
 from ..modules.evidence import Evidence, Member
 from .placement import cluster_rows, move_off_rows, stacked_inputs
-from .sizing import LIKE_LENGTHSCALES, Moments, Sizes
+from .sizing import LIKE_LENGTHSCALES, STARTING_NOISE, Moments, Sizes
 
 MOST_CANDIDATES = 3072
 
@@ -49,7 +49,7 @@ def survey(
             if own:
                 sizes, Z = own
                 # Rows are taken to have the noise that a fit starts from.
-                precision = 5 * sizes.rows[0] / len(Z) / sizes.variance[0, offset]
+                precision = sizes.rows[0] / len(Z) / (STARTING_NOISE * sizes.variance[0, offset])
                 places.append((len(found), Z, np.full(len(Z), precision)))
             finest.append(np.zeros(evidence.columns.count))
             if members:
