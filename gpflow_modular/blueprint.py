@@ -251,6 +251,11 @@ def parts_of(tree: Tree) -> Iterator[Tree]:
             yield from parts_of(part)
 
 
+def holds(tree: Tree, cls: type) -> bool:
+    """Whether an object of this class is anywhere in the tree."""
+    return any(isinstance(part, Node) and part.cls is cls for part in parts_of(tree))
+
+
 def slots_of(tree: Tree) -> tuple[Slot, ...]:
     return tuple(dict.fromkeys(part for part in parts_of(tree) if isinstance(part, Slot)))
 

@@ -26,6 +26,9 @@ class Dataset:
     def take(self, rows: Any) -> "Dataset":
         return Dataset(self.X[rows], self.Y[rows], self.columns, self.outputs)
 
+    def sample(self, size: int, seed: int = 0) -> "Dataset":
+        return self.take(np.sort(np.random.default_rng(seed).choice(len(self.X), size, False)))
+
     def observed(self) -> "Dataset":
         """Without the rows that have no target at all. Refuses to leave none."""
         empty = np.isnan(self.Y).all(1)

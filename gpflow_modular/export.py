@@ -14,7 +14,8 @@ from .errors import ArgumentError
 from .files.container import PathLike, draft_beside
 from .modules.disclosure import guard
 from .posterior import Conditional
-from .snapshot import Predicts, Snapshot
+from .predicts import Predicts
+from .snapshot import Snapshot
 
 # A signature's inputs are the arguments of a Python method.
 _RESERVED = {"self", *keyword.kwlist}

@@ -1,5 +1,6 @@
 """Functions of the input that the package adds, for means and for noise levels."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import tensorflow as tf
@@ -30,14 +31,28 @@ class LocalNoise(Function):
         self.centres, self.widths, self.rows, self.noise = centres, widths, rows, noise
 
     def __call__(self, X: TensorType) -> tf.Tensor:
-        origin = self.centres[0]
-        x, centres, precision = X - origin, self.centres - origin, 1 / tf.square(self.widths)
-        base = tf.math.log(self.rows) - tf.reduce_sum(
-            tf.math.log(self.widths) + 0.5 * tf.square(centres) * precision, -1
-        )
-        slopes = tf.concat([centres * precision, -0.5 * precision], -1)
-        density = base + tf.tensordot(tf.concat([x, x * x], -1), slopes, [[-1], [-1]])
-        return tf.tensordot(tf.nn.softmax(density), self.noise[:, None], 1)
+        arrays = X, self.centres, self.widths, self.rows, self.noise
+        return local_noise(_TENSORFLOW, *map(tf.convert_to_tensor, arrays))
+
+
+def local_noise(ops: Any, X: Any, centres: Any, widths: Any, rows: Any, noise: Any) -> Any:
+    """`LocalNoise`'s formula. `ops` is NumPy, or the same few names from TensorFlow."""
+    x, centres, precision = X - centres[0], centres - centres[0], 1 / (widths * widths)
+    base = ops.log(rows) - ops.sum(ops.log(widths) + 0.5 * centres * centres * precision, -1)
+    slopes = ops.concatenate([centres * precision, -0.5 * precision], -1)
+    density = ops.concatenate([x, x * x], -1) @ ops.transpose(slopes) + base
+    weights = ops.exp(density - ops.max(density, -1)[..., None])
+    return weights @ noise[:, None] / ops.sum(weights, -1)[..., None]
+
+
+_TENSORFLOW = SimpleNamespace(
+    log=tf.math.log,
+    exp=tf.exp,
+    sum=tf.reduce_sum,
+    max=tf.reduce_max,
+    concatenate=tf.concat,
+    transpose=tf.transpose,
+)
 
 
 class Selected(MeanFunction):

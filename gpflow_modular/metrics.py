@@ -9,7 +9,7 @@ from .errors import ArgumentError, DataError
 from .inputs import Array, as_array, as_numbers
 from .likelihoods import Bernoulli, Categorical
 from .likelihoods.heterogeneous import output_likelihoods
-from .snapshot import Predicts
+from .predicts import Predicts
 
 __all__ = ["mae", "nlpd", "rmse"]
 

@@ -15,7 +15,8 @@ from .models.meta import MetaGP
 from .models.svgp import ModularSVGP
 from .modules.evidence import as_modules
 from .modules.frozen import FrozenModule
-from .snapshot import Predicts, Snapshot
+from .predicts import Predicts
+from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from gpflow import functions, inducing_variables, kernels, likelihoods
 
-from ..blueprint import Blueprint, Node, Slot, Tree, bind, describe, parts_of
+from ..blueprint import Blueprint, Node, Slot, Tree, bind, describe, holds, slots_of
 from ..errors import UnsupportedModelError
+from ..functions import LocalNoise, local_noise
 from ..inputs import Array
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import function_count, output_likelihoods
@@ -51,6 +52,23 @@ class Field:
         return np.broadcast_to(T(whole[..., chosen]), shape), pull
 
 
+class LocalNoiseField(Field):
+    """A `LocalNoise` that is not being trained, which needs no tracing."""
+
+    def __call__(self, values: Values, X: Array, columns: Sequence[int]) -> tuple[Array, Pull]:
+        own = [values[self.source[name].index] for name in ("centres", "widths", "rows", "noise")]
+        return T(np.stack([local_noise(np, *arrays) for arrays in zip(X, *own)])), lambda G: {}
+
+
+def _noise_field(likelihood: Node) -> Field:
+    variance = likelihood["variance"]
+    if isinstance(variance, Slot):
+        return Field(variance)
+    held = not any(slot.trainable for slot in slots_of(variance))
+    local = held and getattr(variance, "cls", None) is LocalNoise
+    return LocalNoiseField(variance) if local else Field(likelihood, _noise)
+
+
 def _call(function: Any, X: Any) -> Any:
     return function(X)
 
@@ -69,6 +87,10 @@ class Output:
     noise: Field | None
     column: int
 
+    @cached_property
+    def learns_noise(self) -> bool:
+        return self.noise is not None and any(slot.trainable for slot in slots_of(self.node))
+
     def noise_at(self, values: Values, X: Array) -> tuple[Array, Pull]:
         assert self.noise is not None
         return self.noise(values, X, [self.column])
@@ -81,26 +103,23 @@ class Structure:
         self.tree = tree
         self.kernel, self.mean_node, self.likelihood, inducing = tree
         self.inducing = [slot.index for slot in inducing]
+        self.learns_inducing = any(slot.trainable for slot in inducing)
         self.latents = _latent_nodes(self.kernel, len(inducing))
         self.covariances = [covariance_of(node) for node in self.latents]
         self.mixing = _mixing_slot(tree)
         self.learns_mixing = self.mixing is not None and self.kernel["W"].trainable
         self.functions = functions or len(inducing)
         self.mean = Field(self.mean_node)
-        self.has_white = any(
-            getattr(p, "cls", None) is kernels.White for p in parts_of(self.kernel)
-        )
+        self.has_white = holds(self.kernel, kernels.White)
 
         mixed = issubclass(self.likelihood.cls, HeterogeneousLikelihood)
         self.outputs: list[Output] = []
         start = 0
         for d, part in enumerate(output_likelihoods(bind(self.likelihood), self.functions)):
             node = self.likelihood["likelihoods"]["items"][d] if mixed else self.likelihood
-            noise = None
-            if node.cls is likelihoods.Gaussian:
-                constant = isinstance(node["variance"], Slot)
-                noise = Field(node["variance"]) if constant else Field(node, _noise)
-            own = slice(start, start := start + function_count(part))
+            noise = _noise_field(node) if node.cls is likelihoods.Gaussian else None
+            own = slice(start, start + function_count(part))
+            start = own.stop
             self.outputs.append(Output(node, part, own, noise, 0 if mixed else d))
         if start != self.functions or len(self.latents) != len(inducing):
             raise UnsupportedModelError(
@@ -119,6 +138,11 @@ _structure = lru_cache(maxsize=256)(Structure)
 def structure_of(gp: Blueprint) -> Structure:
     mixing = _mixing_slot(gp.tree)
     return _structure(gp.tree, None if mixing is None else len(gp.values[mixing]))
+
+
+def inducing_points(gp: Blueprint) -> Array:
+    """The first latent's `Z`, which is every latent's unless they were given their own."""
+    return gp.values[structure_of(gp).inducing[0]]
 
 
 def describe_gp(

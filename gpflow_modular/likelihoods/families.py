@@ -68,7 +68,7 @@ def meaning(likelihood: Any) -> tuple[Any, ...]:
     """What the functions stand for. Modules can be merged only where this is equal."""
     if isinstance(likelihood, LOCATION):
         return ("identity link",)
-    link = getattr(likelihood, "invlink", None)
+    link = getattr(likelihood, "invlink", getattr(likelihood, "scale_transform", None))
     link = type(link) if isinstance(link, tf.Module) else link
     if isinstance(likelihood, Bernoulli) or (
         isinstance(likelihood, stock.Bernoulli) and link is tf.sigmoid

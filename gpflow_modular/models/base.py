@@ -29,8 +29,9 @@ from ..likelihoods.heterogeneous import declared_outputs, function_count, output
 from ..likelihoods.ordinal import computable
 from ..modules.stock import whitened
 from ..posterior import Conditional, ModularPosterior
-from ..snapshot import Predicts, Snapshot
-from ..training.recipe import check_parts, read_inducing
+from ..predicts import Predicts
+from ..snapshot import Snapshot
+from ..training.options import check_parts, read_inducing
 from .watch import Cache
 
 

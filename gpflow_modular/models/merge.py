@@ -16,7 +16,7 @@ from ..modules.frozen import FrozenModule
 from ..progress import progress
 from ..snapshot import Snapshot
 from ..training.meta_plan import best_posterior, evidence_sums, set_up
-from ..training.recipe import check_parts, read_inducing
+from ..training.options import check_parts, read_inducing
 from ..training.workers import Workers
 from .meta import MetaGP
 
@@ -28,7 +28,7 @@ def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_option
 
     :param meta_options: as for `MetaGP`. A given kernel, mean and `Z*` start every level.
     """
-    check_count("fan_in", fan_in or 0, 2)
+    check_count("fan_in", "None" if fan_in is None else fan_in, 2)
     check_options("merge", meta_options, MetaGP)
     workers, evidence = Workers(executor), Evidence(as_modules(modules))
     columns, level = evidence.columns, list(evidence.modules)
@@ -50,9 +50,7 @@ def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_option
                     raise result
                 level.append(result)
                 bar.update()
-    top = Evidence(level, columns)
-    top.members = {name: top.members[name] for name in evidence.members}  # in the order given
-    return MetaGP(top, **meta_options).fit()
+    return MetaGP(Evidence(level, columns).in_order_of(evidence), **meta_options).fit()
 
 
 @computing()

@@ -13,11 +13,12 @@ from gpflow.inducing_variables import (
     InducingVariables,
 )
 from tensorflow.autograph.experimental import do_not_convert
+from tensorflow.python.eager.record import could_possibly_record
 
 from ..blueprint import Blueprint
 from ..engine.blocks import Sites
 from ..engine.prior import Posterior
-from ..engine.structure import inducing_inputs, structure_of
+from ..engine.structure import inducing_inputs, inducing_points, structure_of
 from ..engine.threads import computing
 from ..engine.traced import Gradients, accumulate
 from ..errors import (
@@ -27,6 +28,7 @@ from ..errors import (
     listing,
 )
 from ..likelihoods.heterogeneous import output_likelihoods
+from ..modules.disclosure import BORROWED, points_may_be_rows
 from ..modules.evidence import Evidence, as_modules
 from ..modules.freeze import freeze_rows
 from ..modules.frozen import FrozenModule
@@ -39,6 +41,7 @@ from .family import Family
 from .report import report
 from .site_bound import site_term
 from .svgp import ModularSVGP
+from .watch import fingerprint
 
 _TRAINED_OUTSIDE = (
     "it was trained on rows by an outside optimiser, so it is unchecked; call fit(data), or fit() "
@@ -48,11 +51,13 @@ _TRAINED_OUTSIDE = (
 
 @dataclass(frozen=True)
 class _Made:
-    """The objects that a plan was made for."""
+    """The objects and values that a plan was made for."""
 
     kernel: Any
     mean: Any
     likelihood: Any
+    inducing: bytes
+    noise: list[bytes]
 
 
 class MetaGP(ModularSVGP):
@@ -69,6 +74,8 @@ class MetaGP(ModularSVGP):
     """
 
     _KIND = "meta"
+    # A graph that holds rows can train on them at any later time.
+    _traced_rows = False
 
     @computing()
     def __init__(
@@ -94,14 +101,14 @@ class MetaGP(ModularSVGP):
             inducing_variable=inducing_variable,
             num_latent_gps=num_latent_gps,
         )
-        kernel = kernel or gp.build(gp.tree[0])
+        kernel = kernel or gp.build(structure_of(gp).kernel)
         if not isinstance(inducing_variable, InducingVariables):
-            inducing_variable = InducingPoints(gp.values[gp.tree[3][0].index])
+            inducing_variable = InducingPoints(inducing_points(gp))
         sums = evidence_sums(plan.evidence, plan, gp)
         own = dict(zip(plan.outputs, output_likelihoods(likelihood, len(plan.outputs))))
         parts = (
             kernel,
-            mean_function or gp.build(gp.tree[1]),
+            mean_function or gp.build(structure_of(gp).mean_node),
             with_defaults(likelihood, plan.outputs, {name: own[name] for name in plan.noise}),
             inducing_for(kernel, inducing_variable),
             *q_parameters(best_posterior(plan, gp, sums)),
@@ -129,12 +136,15 @@ class MetaGP(ModularSVGP):
         `remove` carry it on as one more module. A default `Z*` is chosen afresh, and may change size.
         """
         rows, plan = None if data is None else self._read(data), self._present_plan()
+        movable = self.inducing_variable.trainable_variables and self._has_free_q()
+        placed_afresh = plan.inducing and movable
         with self._training(maxiter, batch_size, verbose) as trainer:
             if self._has_free_q():
                 self._adopt(*fit_meta(plan, self._describe(), rows, trainer))
             else:
                 self._fit_with_scipy(rows, trainer)
-            self._take_plan(plan, new_rows=freeze_rows(self.snapshot(), rows) if rows else None)
+            new_rows = freeze_rows(self.snapshot(), rows) if rows else None
+            self._take_plan(plan, None, new_rows, () if placed_afresh else self._borrowed())
         trainer.warn()
         return self
 
@@ -164,7 +174,12 @@ class MetaGP(ModularSVGP):
     @computing()
     def remove(self, name: str) -> "MetaGP":
         """A new meta-GP without the named module, and `q` solved again."""
-        return self._over(self._plan.evidence.plus(self._carried()).minus(name))
+        before = self._plan.evidence.plus(self._carried())
+        meta = self._over(before.minus(name))
+        risks = next(module.risks for module in before.modules if module.name == name)
+        if self._plan.inducing and points_may_be_rows(risks):
+            meta._note_checked((BORROWED,))  # until `fit` chooses Z* afresh
+        return meta
 
     @computing()
     def report(self) -> pd.DataFrame:
@@ -173,8 +188,7 @@ class MetaGP(ModularSVGP):
 
     def disclosure_risks(self) -> tuple[str, ...]:
         outside = [_TRAINED_OUTSIDE] if self._trained_outside() else []
-        rows = [f"the new rows: {risk}" for risk in self._notes.risks]
-        return (*self._plan.evidence.risks(), *rows, *outside)
+        return (*self._plan.evidence.risks(), *self._notes.risks, *outside)
 
     @do_not_convert
     def elbo(self, data: Any = None) -> tf.Tensor:
@@ -188,7 +202,8 @@ class MetaGP(ModularSVGP):
             # Noise that only rows inform has a gradient of 0. GPflow's optimisers refuse None.
             idle = *self.likelihood.trainable_variables, *self.kernel.trainable_variables
             return bound + 0.0 * sum(map(tf.reduce_sum, idle))
-        self._saw_rows = True
+        self._taped_rows |= could_possibly_record()
+        self._traced_rows |= not tf.executing_eagerly()
         return bound + self._row_term(conditional, data)
 
     def maximum_log_likelihood_objective(self, data: Any = None) -> tf.Tensor:
@@ -214,25 +229,40 @@ class MetaGP(ModularSVGP):
         return self._plan.evidence.blocks(structure_of(self._describe()), self.outputs, 1)
 
     def _take_plan(
-        self, plan: Plan, sums: Gradients | None = None, new_rows: FrozenModule | None = None
+        self,
+        plan: Plan,
+        sums: Gradients | None = None,
+        new_rows: FrozenModule | None = None,
+        risks: tuple[str, ...] = (),
     ) -> None:
-        self._plan, self._new_rows, self._saw_rows = plan, new_rows, False
-        self._placed, self._family = self._inducing_bytes(), Family(self.kernel)
-        self._made = _Made(self.kernel, self.mean_function, self.likelihood)
-        self._note_checked(new_rows.risks if new_rows else ())
+        """Record that the parameters are now the solution of `plan`, and of any new rows."""
+        self._plan, self._new_rows, self._taped_rows = plan, new_rows, False
+        self._family = Family(self.kernel)
+        objects = self.kernel, self.mean_function, self.likelihood
+        self._made = _Made(*objects, self._inducing_bytes(), self._noise_bytes(plan))
+        own = [f"the new rows: {risk}" for risk in new_rows.risks] if new_rows else []
+        self._note_checked((*risks, *own))
         if sums is not None:
             self._cache.get("sums", self._prior_parts(), lambda: sums)
 
     def _present_plan(self) -> Plan:
-        """The plan, without its claim to any default that the user has since replaced."""
+        """The plan, without its claim to any default that the user has since replaced or set."""
         plan, made = self._plan, self._made
+        noise = self.likelihood is made.likelihood and self._noise_bytes(plan) == made.noise
         return replace(
             plan,
             kernel=plan.kernel and self.kernel is made.kernel,
             mean=plan.mean and self.mean_function is made.mean,
-            inducing=plan.inducing and self._inducing_bytes() == self._placed,
-            noise=plan.noise if self.likelihood is made.likelihood else {},
+            inducing=plan.inducing and self._inducing_bytes() == made.inducing,
+            noise=plan.noise if noise else {},
         )
+
+    def _noise_bytes(self, plan: Plan) -> list[bytes]:
+        defaults = [own for name, own in zip(plan.outputs, self._schema()[2]) if name in plan.noise]
+        return [mark for mark in fingerprint(defaults) if isinstance(mark, bytes)]
+
+    def _borrowed(self) -> tuple[str, ...]:
+        return (BORROWED,) if BORROWED in self._notes.risks else ()
 
     def _inducing_bytes(self) -> bytes:
         return np.asarray(inducing_inputs(self.inducing_variable, 1)[0]).tobytes()
@@ -241,7 +271,7 @@ class MetaGP(ModularSVGP):
         return self.kernel, self.mean_function, self.inducing_variable
 
     def _trained_outside(self) -> bool:
-        return self._saw_rows and not self._is_as_checked()
+        return (self._taped_rows or self._traced_rows) and not self._is_as_checked()
 
     def _carried(self) -> list[FrozenModule]:
         """The last fit's rows, as a module."""
@@ -272,15 +302,13 @@ class MetaGP(ModularSVGP):
         meta = self._from_parts(
             parts, replace(self._notes, columns=evidence.columns), True, self.num_data
         )
-        meta._take_plan(plan, sums)
+        meta._take_plan(plan, sums, risks=self._borrowed())
         return meta
 
     def _adopt(self, gp: Blueprint, q: Posterior) -> None:
         Family(self.kernel).become([latent.cls for latent in structure_of(gp).latents])
         if q.mean.shape[2] != self.q_mu.shape[0]:
-            self.inducing_variable = inducing_for(
-                self.kernel, InducingPoints(gp.values[gp.tree[3][0].index])
-            )
+            self.inducing_variable = inducing_for(self.kernel, InducingPoints(inducing_points(gp)))
             self.q_mu, self.q_sqrt = q_parameters(q)
         super()._adopt(gp, q)
 
@@ -306,20 +334,11 @@ class MetaGP(ModularSVGP):
         kernel, mean, inducing, count, noise = record["defaults"]
         notes = meta._notes
         evidence = Evidence(modules, notes.columns)
-        meta._take_plan(
-            Plan(
-                evidence,
-                meta.outputs,
-                notes.jitter,
-                kernel,
-                mean,
-                inducing,
-                count,
-                dict.fromkeys(noise),
-            )
-        )
+        noise = dict.fromkeys(noise)
+        plan = Plan(evidence, meta.outputs, notes.jitter, kernel, mean, inducing, count, noise)
+        meta._take_plan(plan, risks=meta._borrowed())
         if record["trained_outside"]:
-            meta._saw_rows, meta._notes = True, replace(meta._notes, checked="")
+            meta._taped_rows, meta._notes = True, replace(meta._notes, checked="")
         return meta
 
     def _facts(self) -> dict[str, Any]:
@@ -331,4 +350,4 @@ class MetaGP(ModularSVGP):
 @read_model.register
 def _(model: MetaGP, with_data: bool) -> Trained:
     evidence = model._plan.evidence.plus([] if with_data else model._carried())
-    return Trained(model.snapshot(), model.outputs, evidence=evidence)
+    return Trained(model.snapshot(), model.outputs, evidence=evidence, risks=model._borrowed())

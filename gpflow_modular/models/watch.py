@@ -14,7 +14,7 @@ from ..blueprint import attributes
 def fingerprint(item: Any, marks: list[Any] | None = None) -> list[Any]:
     """A list that is equal for two calls only if nothing below `item` has changed between them."""
     marks = [] if marks is None else marks
-    _marker(type(item))(item, marks)
+    _marker(item.__class__)(item, marks)
     return marks
 
 
@@ -31,7 +31,7 @@ def _mark_variable(variable: tf.Variable, marks: list[Any]) -> None:
 
 def _mark_each(items: Iterable[Any], marks: list[Any]) -> None:
     for item in items:
-        _marker(type(item))(item, marks)
+        _marker(item.__class__)(item, marks)
 
 
 def _mark_module(module: tf.Module, marks: list[Any]) -> None:

@@ -93,7 +93,10 @@ class Assembly:
         return {
             "num_data": len(data.X),
             "rows": observed,
-            "flat": tuple(bool(np.fmax.reduce(y) == np.fmin.reduce(y)) for y in targets),
+            "flat": tuple(
+                output.learns_noise and bool(np.fmax.reduce(y) == np.fmin.reduce(y))
+                for output, y in zip(self.prior.structure.outputs, targets)
+            ),
             "risks": risks_of(data.X, observed, Z, leverage, off_rows),
         }
 

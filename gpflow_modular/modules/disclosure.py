@@ -12,6 +12,12 @@ MOST_LEVERAGE = 0.9
 NEAR = 1e-6
 
 UNCHECKED = "it was made without its data at hand, so it is unchecked"
+BORROWED = "its inducing points come from another module, where they may sit on a row"
+
+
+def points_may_be_rows(risks: Iterable[str]) -> bool:
+    """Whether, given these risks, inducing points alone could give something away."""
+    return any("sit on a row" in risk or UNCHECKED in risk for risk in risks)
 
 
 def _shadows(points: Array, X: Array) -> tuple[Array, Array, Array]:

@@ -109,6 +109,12 @@ class Evidence:
             )
         return Evidence([module for module in self.modules if module.name != name], self.columns)
 
+    def in_order_of(self, other: "Evidence") -> "Evidence":
+        """The same, with its outputs in the order that `other` has them."""
+        twin = copy.copy(self)
+        twin.members = {output: self.members[output] for output in other.members}
+        return twin
+
     def lineage(self) -> tuple[tuple[str, str], ...]:
         return tuple((identity, name) for identity, (_, name) in self._identities.items())
 
@@ -118,7 +124,7 @@ class Evidence:
     def sites(self, output: str) -> list[tuple[Site, ...]]:
         """Each member's sites. Those of constant targets are tempered, as they claim no noise."""
         members = self.members.get(output, [])
-        flat = [member.flat and member.output.noise is not None for member in members]
+        flat = [member.flat for member in members]
         others = (
             [m.noise().mean() for m in members if m.output.noise and not m.flat]
             if any(flat)
@@ -182,17 +188,17 @@ class Evidence:
                     )
                     self.members.setdefault(name, []).append(member)
         self.modules += tuple(modules)
-        unnamed = (
-            [m.module for m in self.members.get(DEFAULT_OUTPUT, []) if len(m.module.outputs) == 1]
-            if len(self.members) > 1
-            else []
-        )
-        if unnamed:
+        unnamed = self.members.get(DEFAULT_OUTPUT)
+        if unnamed and len(self.members) > 1 and not self._declares_default():
             raise IncompatibleModulesError(
-                f"Module {unnamed[0].name!r} has the default output name {DEFAULT_OUTPUT!r}, beside "
+                f"Module {unnamed[0].module.name!r} has the default output name {DEFAULT_OUTPUT!r}, beside "
                 f"modules for {listing(name for name in self.members if name != DEFAULT_OUTPUT)}. "
                 "Name every module's output with output=..., alike where they measure one thing."
             )
+
+    def _declares_default(self) -> bool:
+        """Whether a module has the default output name among several, so that it is no slip."""
+        return any(DEFAULT_OUTPUT in m.outputs and len(m.outputs) > 1 for m in self.modules)
 
     def _claim(self, module: FrozenModule) -> None:
         held = (module.identity, module.name), *module.lineage

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data import Dataset, output_names, read_data
-from ..engine.blocks import Block, Site, Sites
+from ..engine.blocks import Site, Sites
 from ..engine.bound import score, solve
 from ..engine.projection import project
 from ..engine.sites import matching_factors, ratio_site, site_constant
@@ -51,14 +51,15 @@ def freeze(
         raise ArgumentError(
             f"output has {len(names)} name(s) for {len(snapshot.outputs)} output(s)."
         )
-    if rows:
+    if rows and not trained.evidence:
         snapshot = replace(snapshot, columns=rows.columns, outputs=rows.outputs)
     if x_scaler is not None or y_scaler is not None:
         if trained.evidence:
             raise ArgumentError("A meta-GP is in raw units already: it takes no scaler.")
         snapshot, rows = in_raw_units(snapshot, rows, x_scaler, y_scaler)
     if trained.evidence:
-        return freeze_evidence(snapshot, trained.evidence, rows, name, names)
+        module = freeze_evidence(snapshot, trained.evidence, rows, name, names)
+        return replace(module, risks=module.risks + trained.risks)
     snapshot = replace(snapshot, outputs=names or snapshot.outputs)
     if rows is None:
         return _without_rows(snapshot, name, trained.num_data)
@@ -84,8 +85,7 @@ def freeze_evidence(
     if rows:
         evidence = evidence.plus([freeze_rows(snapshot, rows)])
     prior = snapshot.prior
-    blocks: list[Block]
-    blocks, constant = evidence.blocks(prior.structure, snapshot.outputs, prior.size)  # type: ignore[assignment]
+    blocks, constant = evidence.blocks(prior.structure, snapshot.outputs, prior.size)
     members = [evidence.members.get(output, []) for output in snapshot.outputs]
     counts = [module.num_data for module in evidence.modules]
     return Assembly.of(prior, snapshot.q, blocks, constant).module(

@@ -14,7 +14,8 @@ from ..engine.prior import Posterior
 from ..errors import ArgumentError
 from ..files.container import PathLike, write_file
 from ..inputs import Array, Columns
-from ..snapshot import Predicts, Snapshot
+from ..predicts import Predicts
+from ..snapshot import Snapshot
 from .disclosure import guard
 
 

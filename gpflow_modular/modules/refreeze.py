@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ..blueprint import parts_of
+from ..blueprint import holds
 from ..data import read_data
 from ..engine.bound import solve
 from ..engine.sites import condense, matching_factors, site_constant
@@ -13,8 +13,10 @@ from ..errors import ArgumentError, DataError, IncompatibleModulesError, listing
 from ..functions import LocalNoise, Selected
 from ..kernels import latent_kernels, mixed
 from ..likelihoods import HeterogeneousLikelihood
-from ..snapshot import Predicts, Snapshot
+from ..predicts import Predicts
+from ..snapshot import Snapshot
 from .assemble import Assembly, row_blocks
+from .disclosure import BORROWED, points_may_be_rows
 from .evidence import Evidence
 from .frozen import FrozenModule
 
@@ -41,10 +43,10 @@ def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5
     rows = read_data(data, own.structure.likelihoods, own.columns, module.outputs).observed()
     if order := next(iter(old.members.values()))[0].order:
         rows = replace(rows, X=rows.X[:, order])
-    if module.num_data and len(rows.X) < module.num_data:
+    if module.num_data and len(rows.X) - module.num_data not in (0, module.withheld):
         raise DataError(
             f"data has {len(rows.X)} rows, but module {module.name!r} was made from "
-            f"{module.num_data}. Pass all of them, in raw units."
+            f"{module.num_data}. Pass those very rows, in raw units."
         )
 
     blocks = row_blocks(structure, rows, prior.size)
@@ -54,10 +56,12 @@ def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5
     condensed = condense(prior, [*blocks, *kept], factors)
     constant = site_constant(prior, at.q, condensed.sites, expected)
     alone = solve(prior, condensed.sites)
-    assembly = Assembly.of_sites(
-        prior, alone.q, [condensed.of(0)], constant, alone.value + constant, condensed.leverage
-    )
+    # The kept site holds the rest of each row, so a row's leverage is that of its whole weight.
+    leverage, elbo = condensed.leverage / (1 - damping), alone.value + constant
+    assembly = Assembly.of_sites(prior, alone.q, [condensed.of(0)], constant, elbo, leverage)
     facts = assembly.row_facts(0, rows)
+    if points_may_be_rows(meta.disclosure_risks()):
+        facts["risks"] += (BORROWED,)
     # The first round's identity stays in the lineage, so that no two rounds are merged together.
     lineage = module.lineage or ((module.identity, module.name),)
     return assembly.module(0, module.name, at.columns, module.outputs, lineage=lineage, **facts)
@@ -75,7 +79,7 @@ def _as_seen_by(module: FrozenModule, evidence: Evidence, meta: Snapshot) -> Sna
     for name, own in zip(module.outputs, module.source.structure.outputs):
         output = meta.structure.outputs[meta.outputs.index(name)]
         evidence.check_likelihood(name, output.likelihood, "the meta-GP")
-        local = any(getattr(part, "cls", None) is LocalNoise for part in parts_of(output.node))
+        local = holds(output.node, LocalNoise)
         parts.append(module.source.gp.sketch(own.node) if local else meta.gp.sketch(output.node))
         functions += range(output.functions.start, output.functions.stop)
     if functions != list(range(meta.structure.functions)):

@@ -13,7 +13,7 @@ from ..data import Dataset, default_outputs
 from ..engine.bound import solve
 from ..engine.linalg import T
 from ..engine.prior import Jitter, Posterior, Prior
-from ..engine.structure import describe_gp, inducing_inputs
+from ..engine.structure import describe_gp, inducing_inputs, inducing_points, structure_of
 from ..errors import UnsupportedModelError
 from ..inputs import Array, Columns
 from ..kernels import ModularCoregionalization
@@ -36,6 +36,8 @@ class Trained:
     on_rows: bool = False
     # The modules of a meta-GP.
     evidence: Evidence | None = None
+    # Disclosure risks of a meta-GP that are not those of its modules.
+    risks: tuple[str, ...] = ()
 
 
 @singledispatch
@@ -118,15 +120,17 @@ def _own_data(model: Any) -> tuple[Array, Array]:
 
 def _stock_jitter(gp: Blueprint, added: Any = None) -> Array:
     """What GPflow puts on the diagonal of `K_ZZ`: an absolute jitter, and any `White` term."""
-    Z = [gp.values[slot.index] for slot in gp.tree[3]]
-    few = Prior.of(gp.with_values({slot.index: z[:1] for slot, z in zip(gp.tree[3], Z)}), 1.0)
+    Z = [gp.values[slot] for slot in structure_of(gp).inducing]
+    few = Prior.of(
+        gp.with_values({slot: gp.values[slot][:1] for slot in structure_of(gp).inducing}), 1.0
+    )
     added = gpflow.default_jitter() if added is None else added
     return np.zeros((len(Z), len(Z[0]))) + few.white().T + added
 
 
 def _trained(model: Any, gp: Blueprint, jitter: Jitter, q: Posterior, **facts: Any) -> Trained:
     columns, names = (
-        Columns(gp.values[gp.tree[3][0].index].shape[1]),
+        Columns(inducing_points(gp).shape[1]),
         declared_outputs(model.likelihood),
     )
     count = len(Snapshot(gp, jitter, q, columns, ()).structure.outputs)

@@ -63,7 +63,7 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
         alike[inducing, length, part.data.X.shape[1], part.data.Y.shape[1]].append(part)
     groups = []
     for (inducing, length, *_), own in alike.items():
-        step = max(BATCH_ENTRIES // (inducing * (length + inducing)), 1) if length else 1
+        step = max(BATCH_ENTRIES // (inducing * ((length or sample_size(inducing)) + inducing)), 1)
         groups += [own[start : start + step] for start in range(0, len(own), step)]
     return groups
 
@@ -148,11 +148,9 @@ class Batch:
     def _sample(self) -> tuple[Array, Array]:
         first = self.parts[0].data
         if self.sampled:
-            random = np.random.default_rng(self.recipe.seed)
-            own = first.take(
-                np.sort(random.choice(len(first.X), sample_size(self.inducing), False))
-            )
-            return own.X[None], own.Y[None]
+            size, seed = sample_size(self.inducing), self.recipe.seed
+            own = [part.data.sample(size, seed) for part in self.parts]
+            return np.stack([data.X for data in own]), np.stack([data.Y for data in own])
         shape = len(self.parts), padded_size(len(first.X))
         X, Y = np.empty((*shape, first.X.shape[1])), np.full((*shape, first.Y.shape[1]), np.nan)
         for b, part in enumerate(self.parts):
@@ -168,6 +166,8 @@ class Batch:
 
     def freeze(self) -> list[Outcome]:
         spans = self.problems.spans(self.values, len(self.parts))
+        if self.sampled:  # each then needs all its own rows
+            spans = [slice(b, b + 1) for b in range(len(self.parts))]
         return [outcome for own in each(self._freeze_span, spans) for outcome in own]
 
     def _freeze_span(self, span: slice) -> list[Outcome]:
@@ -179,7 +179,7 @@ class Batch:
             Z[place], cleared = move_off_rows(Z[place], X, self.recipe.seed)
             suspect[place] = not cleared
         if self.sampled:
-            assembly = self._assemble(values, self.parts[0].data)
+            assembly = self._assemble(values, self.parts[which[0]].data)
         else:
             prior, solution = self.problems.solve(values, which, tolerance=1e-4)
             assembly = Assembly.solved(prior, solution, self.problems.blocks_of(which))

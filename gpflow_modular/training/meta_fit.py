@@ -13,7 +13,7 @@ from ..engine.bound import unexplained
 from ..engine.coordinates import Hint, Hints
 from ..engine.covariance import Stationary
 from ..engine.prior import Posterior, Prior
-from ..engine.structure import describe_gp, structure_of
+from ..engine.structure import describe_gp, inducing_points, structure_of
 from ..engine.traced import Values
 from ..kernels import latent_kernels, mixed
 from .meta_plan import Plan, most_inducing, place
@@ -24,6 +24,7 @@ from .survey import Survey, survey
 _GROWTH_ROUNDS = 4
 # How much looser than the last search the first ones are.
 _ROUGH = 10
+_LITTLE_MISSED = 10.0
 # Multiplications to spend on moving a default `Z*` of given size, beyond its first steps.
 _BUDGET = 5e8
 # The families that a default kernel may move between.
@@ -35,13 +36,17 @@ def fit_meta(
 ) -> tuple[Blueprint, Posterior]:
     """Hyperparameters first; then a default `Z*` in turn with them; last, a `Z*` of given size."""
     fit = _MetaFit(plan, gp, rows, trainer)
-    placing = plan.inducing and gp.tree[3][0].trainable
+    placing = plan.inducing and structure_of(gp).learns_inducing
     if placing:
         fit.place(share=0.5)
     fit.start()
     for _ in range(_GROWTH_ROUNDS):
         growing = placing and fit.place()
-        fit.gp, _ = fit.climb(fit.gp, starts=fit.starts(fit.gp)[:1])
+        fit.gp, _ = fit.climb(
+            fit.gp,
+            starts=fit.starts(fit.gp)[:1],
+            slack=_ROUGH if placing and plan.num_inducing else 1,
+        )
         if not growing:
             break
     if not plan.inducing:
@@ -49,8 +54,10 @@ def fit_meta(
     elif plan.num_inducing:
         # Points that were placed well gain most in their first steps, so these have a budget.
         points = sum(block.points.shape[1] for block in fit.problem.blocks)
-        steps = max(int(_BUDGET / (points * (plan.num_inducing * len(gp.tree[3])) ** 2)), 30)
-        brief = replace(trainer, maxiter=min(steps, trainer.maxiter))
+        steps = max(
+            int(_BUDGET / (points * (plan.num_inducing * len(structure_of(gp).latents)) ** 2)), 30
+        )
+        brief = replace(trainer, maxiter=min(steps, 100, trainer.maxiter))
         fit.gp = brief.climb_with_inducing(fit.gp, fit.problem, fit.hints(fit.gp))
     return fit.gp, trainer.finish(fit.gp, fit.problem)
 
@@ -84,7 +91,7 @@ class _MetaFit:
         slot = structure_of(self.gp).inducing[0]
         before, self.gp = self.gp, place(self.plan, self.gp, self.found, share=share)
         self._pose()
-        room = min(most_inducing(len(self.gp.tree[3])), 0.9 * len(self.found.points))
+        room = min(most_inducing(len(structure_of(self.gp).latents)), 0.9 * len(self.found.points))
         return 1.1 * len(before.values[slot]) < len(self.gp.values[slot]) < room
 
     def starts(self, gp: Blueprint) -> list[Values]:
@@ -105,25 +112,25 @@ class _MetaFit:
         # A default Z* follows the kernel, so what it misses is not held against a rough family.
         growing = self.plan.inducing and not self.plan.num_inducing
 
-        def rough_fit(gp: Blueprint, starts: Any = ()) -> tuple[Blueprint, float]:
+        def rough_fit(gp: Blueprint, starts: Any = ()) -> tuple[Blueprint, float, float]:
             gp, reached = self.climb(gp, apart, starts=starts, slack=_ROUGH)
-            if growing and structure_of(gp).latents[0].cls is not FAMILIES[0]:
-                prior = Prior.of(gp, self.plan.jitter)
-                reached += unexplained(prior, self.problem.blocks, self.problem.memory)[1].sum()
-            return gp, reached
+            prior = Prior.of(gp, self.plan.jitter)
+            missed = unexplained(prior, self.problem.blocks, self.problem.memory)[1].sum()
+            return gp, reached + missed * (growing and not _is_smoothest(gp)), missed
 
-        self.gp, best = rough_fit(gp, self.starts(gp))
-        for other, reached in map(rough_fit, _other_families(self.gp)):
-            if reached > best + 1:
-                self.gp = other
-                break
+        self.gp, best, missed = rough_fit(gp, self.starts(gp))
+        for other in _other_families(self.gp):
+            # Points that are too few already would be still shorter for a rougher kernel.
+            if growing or missed < _LITTLE_MISSED or _is_smoothest(other):
+                other, reached, _ = rough_fit(other)
+                if reached > best + 1:
+                    self.gp = other
+                    break
 
     def _pose(self) -> None:
         gp, plan = self.gp, self.plan
         structure = structure_of(gp)
-        sites, _ = plan.evidence.blocks(
-            structure, plan.outputs, len(gp.values[structure.inducing[0]])
-        )
+        sites, _ = plan.evidence.blocks(structure, plan.outputs, len(inducing_points(gp)))
         rows = self.trainer.rows(gp, self.rows) if self.rows else []
         self.problem = self.trainer.problem(gp, [*sites, *rows], self.found.sizes.rows[0])
 
@@ -148,6 +155,10 @@ def _as_family(kernel: Any, family: type) -> Any:
     ratio = LIKE_LENGTHSCALES[family] / LIKE_LENGTHSCALES[type(kernel)]
     lengthscales = positive(kernel.lengthscales.array * ratio)
     return sketch(family, **attributes(kernel) | {"lengthscales": lengthscales})
+
+
+def _is_smoothest(gp: Blueprint) -> bool:
+    return all(latent.cls is FAMILIES[0] for latent in structure_of(gp).latents)
 
 
 def _is_diagonal(gp: Blueprint) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gpflow import kernels
 
-from ..blueprint import Blueprint, describe, free, parts_of
+from ..blueprint import Blueprint, describe, free, holds
 from ..engine.bound import closed_form, statistics
 from ..engine.covariance import Stationary
 from ..engine.prior import Posterior, Prior
@@ -19,8 +19,8 @@ from ..likelihoods.heterogeneous import output_likelihoods
 from ..modules.evidence import Evidence
 from .meta_defaults import functions_of, kernel_for, mean_for, outputs_and_likelihood
 from .noise import Patches, default_likelihood
+from .options import check_parts, read_inducing
 from .placement import cluster, pivots, standardise
-from .recipe import check_parts, read_inducing
 from .single import batched
 from .sizing import Created, sized
 from .survey import Survey, survey
@@ -63,9 +63,7 @@ def set_up(
     likelihood = check_parts(kernel, mean_function, likelihood)
     check_count("num_latent_gps", num_latent_gps)
     Z, _ = read_inducing(inducing_variable, num_inducing, evidence.columns)
-    white = any(
-        getattr(part, "cls", None) is kernels.White for part in parts_of(describe(kernel).tree)
-    )
+    white = holds(describe(kernel).tree, kernels.White)
     outputs, likelihood, noise = outputs_and_likelihood(evidence, likelihood, not white)
     parts = output_likelihoods(likelihood, len(outputs))
     plan = Plan(

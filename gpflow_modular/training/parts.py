@@ -14,6 +14,7 @@ from ..errors import (
     ModularError,
     PartsError,
     WithheldRowsWarning,
+    check_options,
     listing,
 )
 from ..inputs import Columns
@@ -80,6 +81,7 @@ def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[Fro
     """
     if "name" in options:
         raise ArgumentError("To name the modules, pass parts as a dict {name: (X, y)}.")
+    check_options("fit_modules", options, Recipe.of)
     recipe, workers = Recipe.of(**options), Workers(executor)
     named = isinstance(parts, Mapping)
     keyed = dict(parts) if named else dict(enumerate(parts if isinstance(parts, Iterable) else ()))

@@ -10,12 +10,13 @@ from gpflow import kernels
 from ..blueprint import Blueprint, bind, describe, free, holding, positive, sketch
 from ..data import Dataset, output_names, read_data
 from ..engine.linalg import padded_size
-from ..engine.structure import describe_gp, inducing_inputs
-from ..errors import ArgumentError, check_count, check_type
-from ..inputs import Array, Columns, read_inputs
+from ..engine.structure import describe_gp
+from ..errors import ArgumentError, check_count
+from ..inputs import Array, Columns
 from ..likelihoods import HeterogeneousLikelihood
-from ..likelihoods.heterogeneous import check_likelihood, declared_outputs, function_count
+from ..likelihoods.heterogeneous import declared_outputs, function_count
 from ..modules.disclosure import LEAST_ROWS
+from .options import check_parts, read_inducing
 from .sizing import Created, default_kernel, default_mean, gaussian
 
 MOST_DEFAULT_INDUCING = 256
@@ -53,6 +54,9 @@ class Recipe:
             raise ArgumentError(
                 f'hyperparameters must be "own", "shared" or "fixed", not {hyperparameters!r}.'
             )
+        names = declared_outputs(likelihood) or output_names(output)
+        if output is not None and output_names(output) != names:
+            raise ArgumentError(f"output is {output!r}, but the likelihood names {names}.")
         objects = kernel, mean_function, likelihood
         if hyperparameters == "fixed" and all(part is None for part in objects):
             raise ArgumentError(
@@ -67,7 +71,7 @@ class Recipe:
             Created(*(part is None for part in objects)),
             Z,
             columns,
-            declared_outputs(likelihood) or output_names(output),
+            names,
             num_inducing if Z is None else len(Z),
             hyperparameters == "shared",
             seed,
@@ -126,29 +130,3 @@ def fewest_observed(data: Dataset) -> int:
     """The rows of the output that has the fewest, leaving out any that has none."""
     observed = len(data.Y) - np.isnan(data.Y).sum(0)
     return int(observed[observed > 0].min())
-
-
-def check_parts(kernel: Any, mean_function: Any, likelihood: Any) -> Any:
-    """Check the types of a GP's parts. Returns the likelihood, a list or dict of them as one."""
-    check_type("kernel", kernel, kernels.Kernel)
-    check_type("mean_function", mean_function, gpflow.functions.Function)
-    if isinstance(likelihood, list | tuple | dict):
-        likelihood = HeterogeneousLikelihood(likelihood)
-    check_likelihood(likelihood)
-    return likelihood
-
-
-def read_inducing(
-    inducing: Any, count: int | None, columns: Columns | None
-) -> tuple[Array | None, Columns | None]:
-    """The options `inducing_variable` and `num_inducing`, as points and their columns."""
-    check_count("num_inducing", count)
-    if inducing is None:
-        return None, columns
-    if isinstance(inducing, gpflow.inducing_variables.InducingVariables):
-        inducing = inducing_inputs(inducing, 1)[0]
-    Z, columns = read_inputs(inducing, columns, "inducing_variable")
-    if not len(Z) or count not in (None, len(Z)):
-        asked = "" if count is None else f", but num_inducing is {count}. Give one of the two"
-        raise ArgumentError(f"inducing_variable has {len(Z)} points{asked}.")
-    return Z.copy(), columns

@@ -13,7 +13,7 @@ from ..engine.blocks import Block
 from ..engine.coordinates import Hints
 from ..engine.prior import Posterior
 from ..engine.search import Problems, search
-from ..engine.structure import structure_of
+from ..engine.structure import inducing_points, structure_of
 from ..engine.traced import Values
 from ..errors import ConvergenceWarning, NumericalError
 from ..modules.assemble import row_blocks
@@ -37,7 +37,7 @@ class Trainer:
         """:param rows: those that any sites among the blocks stand for."""
         # Small problems are solved tightly. On large ones the last nat is dear and changes nothing.
         observations = sum(block.points.shape[1] for block in blocks)
-        inducing = sum(len(gp.values[slot.index]) for slot in gp.tree[3])
+        inducing = len(inducing_points(gp)) * len(structure_of(gp).latents)
         tolerance = (
             1e-3 + 1e-4 * observations * min(observations / 10_000, 1) + (inducing / 1500) ** 2
         )
@@ -46,7 +46,7 @@ class Trainer:
 
     def rows(self, gp: Blueprint, data: Dataset) -> Sequence[Block]:
         structure = structure_of(gp)
-        return row_blocks(structure, data, len(gp.values[structure.inducing[0]]), self.batch_size)
+        return row_blocks(structure, data, len(inducing_points(gp)), self.batch_size)
 
     def climb(
         self,
@@ -75,7 +75,7 @@ class Trainer:
 
     def climb_with_inducing(self, gp: Blueprint, problem: Problems, hints: Hints) -> Blueprint:
         """The last stage, in which trainable inducing points move too."""
-        if not any(slot.trainable for slot in gp.tree[3]):
+        if not structure_of(gp).learns_inducing:
             return gp
         return self.climb(gp, problem, hints, slack=10)[0]
 
@@ -88,14 +88,12 @@ class Trainer:
 
     def fit(self, gp: Blueprint, data: Dataset) -> tuple[Blueprint, Posterior]:
         structure = structure_of(gp)
-        inducing = len(gp.values[structure.inducing[0]])
+        inducing = len(inducing_points(gp))
         # Most of the way is found on a sample, at a fraction of the cost of each step.
         sample, rows = max(3000, 24 * inducing), len(data.X)
         stages = [data]
         if rows > 2 * sample:
-            stages.insert(
-                0, data.take(np.sort(np.random.default_rng(0).choice(rows, sample, False)))
-            )
+            stages.insert(0, data.sample(sample))
         sizes = Sizes.of_rows(
             structure.likelihoods, Moments.of(stages[0].X[None], stages[0].Y[None])
         )

@@ -10,11 +10,11 @@ from gpflow.quadrature import NDiagGHQuadrature
 from ..blueprint import Slot, free, positive, sketch
 from ..engine.coordinates import Hint, Hints
 from ..engine.covariance import Stationary
-from ..engine.search import natural_units
 from ..engine.structure import Structure
 from ..engine.traced import Values
 from ..inputs import Array
 from ..likelihoods.families import LOCATION, function_sizes
+from .units import natural_units
 
 # The lengthscales at which kernels of each family look alike.
 LIKE_LENGTHSCALES = {

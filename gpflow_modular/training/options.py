@@ -1,0 +1,38 @@
+"""Check the parts of a GP that a user passes to any entry point."""
+
+from typing import Any
+
+import gpflow
+from gpflow import kernels
+
+from ..engine.structure import inducing_inputs
+from ..errors import ArgumentError, check_count, check_type
+from ..inputs import Array, Columns, read_inputs
+from ..likelihoods import HeterogeneousLikelihood
+from ..likelihoods.heterogeneous import check_likelihood
+
+
+def check_parts(kernel: Any, mean_function: Any, likelihood: Any) -> Any:
+    """Check the types of a GP's parts. Returns the likelihood, a list or dict of them as one."""
+    check_type("kernel", kernel, kernels.Kernel)
+    check_type("mean_function", mean_function, gpflow.functions.Function)
+    if isinstance(likelihood, list | tuple | dict):
+        likelihood = HeterogeneousLikelihood(likelihood)
+    check_likelihood(likelihood)
+    return likelihood
+
+
+def read_inducing(
+    inducing: Any, count: int | None, columns: Columns | None
+) -> tuple[Array | None, Columns | None]:
+    """The options `inducing_variable` and `num_inducing`, as points and their columns."""
+    check_count("num_inducing", count)
+    if inducing is None:
+        return None, columns
+    if isinstance(inducing, gpflow.inducing_variables.InducingVariables):
+        inducing = inducing_inputs(inducing, 1)[0]
+    Z, columns = read_inputs(inducing, columns, "inducing_variable")
+    if not len(Z) or count not in (None, len(Z)):
+        asked = "" if count is None else f", but num_inducing is {count}. Give one of the two"
+        raise ArgumentError(f"inducing_variable has {len(Z)} points{asked}.")
+    return Z.copy(), columns
