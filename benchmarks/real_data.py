@@ -10,7 +10,13 @@ SETS = {
     "sunspots": ("datasets", "sunspot.month", "time", "value", False),
     "diamonds": ("ggplot2", "diamonds", "carat depth table x y z", "price", True),
     "weather": ("nycflights13", "weather", "month hour humid wind_speed pressure", "temp", False),
-    "houses": ("modeldata", "ames", "Longitude Latitude Gr_Liv_Area Year_Built", "Sale_Price", True),
+    "houses": (
+        "modeldata",
+        "ames",
+        "Longitude Latitude Gr_Liv_Area Year_Built",
+        "Sale_Price",
+        True,
+    ),
     "concrete": (
         "modeldata",
         "concrete",

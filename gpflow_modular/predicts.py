@@ -76,7 +76,7 @@ class Predicts:
     def predict_log_density(
         self, data: Any, full_cov: bool = False, full_output_cov: bool = False
     ) -> tf.Tensor:
-        """The log density of each row's observed targets, `[N]`. A dict's rows come in its order."""
+        """The log density of each row's observed targets, `[N]`. A dict's rows keep its order."""
         assert_params_false(
             self.predict_log_density, full_cov=full_cov, full_output_cov=full_output_cov
         )

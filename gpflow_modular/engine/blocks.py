@@ -133,7 +133,7 @@ def _variational_expectations(likelihood: Any, X: Any, mean: Any, var: Any, y: A
 
 
 def _expectations(output: Output, values: Values, cells: Values, weight: Array) -> Any:
-    """Each cell's expected log-likelihood, and the weighted gradients by mean, variance and slot."""
+    """Each cell's expected log-likelihood, and weighted gradients by mean, variance and slot."""
     node, method = output.node, _variational_expectations
     if len(weight) > 1 and slots_of(node):
         each, by_cell, by_slot = traced.pull_back(node, method, values, cells, weight * 1.0)

@@ -1,4 +1,4 @@
-"""A batch of GP priors at given hyperparameters, and Gaussians over their whitened inducing values."""
+"""A batch of GP priors, and Gaussians over their whitened inducing values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ Jitter = float | Array
 
 
 class Prior:
-    """Holds `L` with `L Lᵀ = K_ZZ + jitter` for each latent, so that `u = L v` and `v ~ N(0, I)`."""
+    """Holds `L` with `L Lᵀ = K_ZZ + jitter` for each latent: `u = L v` and `v ~ N(0, I)`."""
 
     def __init__(self, structure: Structure, values: Values, jitter: Jitter) -> None:
         self.structure, self.values, self.jitter = structure, values, jitter

@@ -44,7 +44,7 @@ def project(prior: Prior, blocks: Sequence[Block]) -> "Passes[Projection]":
 
 
 class Projection:
-    """For each latent, the covariance `C [B, M, n]` of `u` with the observations, and `A = L⁻¹ C`."""
+    """By latent: the covariance `C [B, M, n]` of `u` with the observations, and `A = L⁻¹ C`."""
 
     def __init__(self, prior: Prior, block: Block) -> None:
         self.prior, self.block = prior, block

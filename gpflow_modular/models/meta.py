@@ -28,13 +28,21 @@ from ..errors import (
     listing,
 )
 from ..likelihoods.heterogeneous import output_likelihoods
-from ..modules.disclosure import BORROWED, points_may_be_rows
+from ..modules.disclosure import exposing, points_may_be_rows
 from ..modules.evidence import Evidence, as_modules
 from ..modules.freeze import freeze_rows
 from ..modules.frozen import FrozenModule
 from ..modules.stock import Trained, read_model
 from ..training.meta_fit import fit_meta
-from ..training.meta_plan import Plan, best_posterior, evidence_sums, refreshed_likelihoods, set_up
+from ..training.meta_plan import (
+    Plan,
+    best_posterior,
+    evidence_sums,
+    place,
+    refreshed_likelihoods,
+    set_up,
+)
+from ..training.survey import survey
 from .base import Notes, inducing_for
 from .building import q_parameters, with_defaults
 from .family import Family
@@ -133,18 +141,16 @@ class MetaGP(ModularSVGP):
         """Train on the modules plus this `data`, if any. Rows of an earlier call are forgotten.
 
         The rows are not stored. Their projection on `Z*` is, and `freeze`, `save`, `add` and
-        `remove` carry it on as one more module. A default `Z*` is chosen afresh, and may change size.
+        `remove` carry it on as one more module. A default `Z*` is chosen afresh.
         """
         rows, plan = None if data is None else self._read(data), self._present_plan()
-        movable = self.inducing_variable.trainable_variables and self._has_free_q()
-        placed_afresh = plan.inducing and movable
         with self._training(maxiter, batch_size, verbose) as trainer:
             if self._has_free_q():
                 self._adopt(*fit_meta(plan, self._describe(), rows, trainer))
             else:
                 self._fit_with_scipy(rows, trainer)
             new_rows = freeze_rows(self.snapshot(), rows) if rows else None
-            self._take_plan(plan, None, new_rows, () if placed_afresh else self._borrowed())
+            self._take_plan(plan, new_rows=new_rows)
         trainer.warn()
         return self
 
@@ -173,13 +179,23 @@ class MetaGP(ModularSVGP):
 
     @computing()
     def remove(self, name: str) -> "MetaGP":
-        """A new meta-GP without the named module, and `q` solved again."""
+        """A new meta-GP without the named module, and `q` solved again.
+
+        A default `Z*` stays too, unless it has points of that module which may be its rows.
+        """
         before = self._plan.evidence.plus(self._carried())
-        meta = self._over(before.minus(name))
-        risks = next(module.risks for module in before.modules if module.name == name)
-        if self._plan.inducing and points_may_be_rows(risks):
-            meta._note_checked((BORROWED,))  # until `fit` chooses Z* afresh
-        return meta
+        evidence = before.minus(name)
+        gone = next(module for module in before.modules if module.name == name)
+        gp = self._describe()
+        if self._plan.inducing and points_may_be_rows(gone.risks):
+            own = Evidence([gone], evidence.columns).members.values()
+            points = np.concatenate([site.Z for (member,) in own for site in member.sites])
+            if exposing(inducing_points(gp), points).any():
+                found = survey(evidence, self.outputs, structure_of(gp).likelihoods)
+                return self._over(
+                    evidence, moved=place(replace(self._plan, evidence=evidence), gp, found)
+                )
+        return self._over(evidence)
 
     @computing()
     def report(self) -> pd.DataFrame:
@@ -192,7 +208,7 @@ class MetaGP(ModularSVGP):
 
     @do_not_convert
     def elbo(self, data: Any = None) -> tf.Tensor:
-        """`Σ_k E_q[log t_k] + Σ_n E_q[log p(y_n | f_n)] − KL[q ‖ p]`, over modules `k` and rows `n`."""
+        """`Σ_k E_q[log t_k] + Σ_n E_q[log p(y_n | f_n)] − KL[q ‖ p]`; `n` runs over `data`."""
         conditional = self._in_tensorflow()[0]
         with tf.init_scope():
             blocks, constant = self._cache.get("blocks", None, self._blocks)
@@ -233,7 +249,6 @@ class MetaGP(ModularSVGP):
         plan: Plan,
         sums: Gradients | None = None,
         new_rows: FrozenModule | None = None,
-        risks: tuple[str, ...] = (),
     ) -> None:
         """Record that the parameters are now the solution of `plan`, and of any new rows."""
         self._plan, self._new_rows, self._taped_rows = plan, new_rows, False
@@ -241,7 +256,7 @@ class MetaGP(ModularSVGP):
         objects = self.kernel, self.mean_function, self.likelihood
         self._made = _Made(*objects, self._inducing_bytes(), self._noise_bytes(plan))
         own = [f"the new rows: {risk}" for risk in new_rows.risks] if new_rows else []
-        self._note_checked((*risks, *own))
+        self._note_checked(tuple(own))
         if sums is not None:
             self._cache.get("sums", self._prior_parts(), lambda: sums)
 
@@ -261,9 +276,6 @@ class MetaGP(ModularSVGP):
         defaults = [own for name, own in zip(plan.outputs, self._schema()[2]) if name in plan.noise]
         return [mark for mark in fingerprint(defaults) if isinstance(mark, bytes)]
 
-    def _borrowed(self) -> tuple[str, ...]:
-        return (BORROWED,) if BORROWED in self._notes.risks else ()
-
     def _inducing_bytes(self) -> bytes:
         return np.asarray(inducing_inputs(self.inducing_variable, 1)[0]).tobytes()
 
@@ -277,14 +289,20 @@ class MetaGP(ModularSVGP):
         """The last fit's rows, as a module."""
         if self._trained_outside():
             raise UnsupportedModelError(
-                "This meta-GP was trained on rows by an outside optimiser, and their evidence would "
+                "This meta-GP was trained on rows by another optimiser, and their evidence would "
                 "be lost. Call fit(data) or freeze(data) to keep it, or fit() to drop it."
             )
         return [self._new_rows] if self._new_rows else []
 
-    def _over(self, evidence: Evidence, addition: Evidence | None = None) -> "MetaGP":
-        """A copy over other evidence. If that only adds to ours, just the `addition` is worked on."""
-        before, gp = self._present_plan(), self._describe()
+    def _over(
+        self, evidence: Evidence, addition: Evidence | None = None, moved: Blueprint | None = None
+    ) -> "MetaGP":
+        """A copy over other evidence.
+
+        :param addition: what it adds to ours, if that is all; only this is then worked on.
+        :param moved: this GP on other inducing points.
+        """
+        before, gp = self._present_plan(), moved or self._describe()
         if addition is None:
             sums = evidence_sums(evidence, before, gp)
         else:
@@ -295,6 +313,8 @@ class MetaGP(ModularSVGP):
             )
             accumulate(sums, evidence_sums(addition, before, gp))
         kernel, mean, likelihood, inducing = gpflow.utilities.deepcopy(self._parts()[:4])
+        if moved:
+            inducing = inducing_for(kernel, InducingPoints(inducing_points(moved)))
         defaults, noise = refreshed_likelihoods(before, gp, evidence, addition)
         likelihood = with_defaults(likelihood, before.outputs, defaults)
         plan = replace(before, evidence=evidence, noise=noise)
@@ -302,7 +322,7 @@ class MetaGP(ModularSVGP):
         meta = self._from_parts(
             parts, replace(self._notes, columns=evidence.columns), True, self.num_data
         )
-        meta._take_plan(plan, sums, risks=self._borrowed())
+        meta._take_plan(plan, sums)
         return meta
 
     def _adopt(self, gp: Blueprint, q: Posterior) -> None:
@@ -336,7 +356,7 @@ class MetaGP(ModularSVGP):
         evidence = Evidence(modules, notes.columns)
         noise = dict.fromkeys(noise)
         plan = Plan(evidence, meta.outputs, notes.jitter, kernel, mean, inducing, count, noise)
-        meta._take_plan(plan, risks=meta._borrowed())
+        meta._take_plan(plan)
         if record["trained_outside"]:
             meta._taped_rows, meta._notes = True, replace(meta._notes, checked="")
         return meta
@@ -350,4 +370,4 @@ class MetaGP(ModularSVGP):
 @read_model.register
 def _(model: MetaGP, with_data: bool) -> Trained:
     evidence = model._plan.evidence.plus([] if with_data else model._carried())
-    return Trained(model.snapshot(), model.outputs, evidence=evidence, risks=model._borrowed())
+    return Trained(model.snapshot(), model.outputs, evidence=evidence)

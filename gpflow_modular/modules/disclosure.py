@@ -21,7 +21,7 @@ def points_may_be_rows(risks: Iterable[str]) -> bool:
 
 
 def _shadows(points: Array, X: Array) -> tuple[Array, Array, Array]:
-    """`points` and the rows `X` along one slanted line, and the most that "on a row" spans there."""
+    """`points` and the rows `X` along a slanted line, and the most that "on a row" spans there."""
     extent, slant = np.ptp(X, axis=-2)[..., None], np.sqrt(np.arange(2, 2 + X.shape[-1]))[:, None]
     direction, origin = slant / np.where(extent > 0, extent, np.inf), X[..., :1, :]
     own, rows = (((p - origin) @ direction)[..., 0] for p in (points, X))
@@ -70,7 +70,7 @@ def guard(what: str, risks: Iterable[str], allow_disclosure: bool) -> None:
     if not allow_disclosure and (risks := list(risks)):
         more = f"; and {len(risks) - 5} more" if len(risks) > 5 else ""
         raise DisclosureError(
-            f"{what} was not written, because it could disclose rows: {'; '.join(risks[:5])}{more}. "
+            f"{what} was not written, as it could disclose rows: {'; '.join(risks[:5])}{more}. "
             "fit_module's defaults pass this guard. Otherwise freeze with the data, on fewer "
             "inducing points that are off the rows; for new rows or refreeze, those are the "
             "meta-GP's num_inducing. If the rows are not secret, pass allow_disclosure=True."

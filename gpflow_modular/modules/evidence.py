@@ -191,8 +191,9 @@ class Evidence:
         unnamed = self.members.get(DEFAULT_OUTPUT)
         if unnamed and len(self.members) > 1 and not self._declares_default():
             raise IncompatibleModulesError(
-                f"Module {unnamed[0].module.name!r} has the default output name {DEFAULT_OUTPUT!r}, beside "
-                f"modules for {listing(name for name in self.members if name != DEFAULT_OUTPUT)}. "
+                f"Module {unnamed[0].module.name!r} has the default output name "
+                f"{DEFAULT_OUTPUT!r}, beside modules for "
+                f"{listing(name for name in self.members if name != DEFAULT_OUTPUT)}. "
                 "Name every module's output with output=..., alike where they measure one thing."
             )
 

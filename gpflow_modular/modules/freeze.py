@@ -58,8 +58,7 @@ def freeze(
             raise ArgumentError("A meta-GP is in raw units already: it takes no scaler.")
         snapshot, rows = in_raw_units(snapshot, rows, x_scaler, y_scaler)
     if trained.evidence:
-        module = freeze_evidence(snapshot, trained.evidence, rows, name, names)
-        return replace(module, risks=module.risks + trained.risks)
+        return freeze_evidence(snapshot, trained.evidence, rows, name, names)
     snapshot = replace(snapshot, outputs=names or snapshot.outputs)
     if rows is None:
         return _without_rows(snapshot, name, trained.num_data)

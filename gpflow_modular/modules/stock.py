@@ -36,8 +36,6 @@ class Trained:
     on_rows: bool = False
     # The modules of a meta-GP.
     evidence: Evidence | None = None
-    # Disclosure risks of a meta-GP that are not those of its modules.
-    risks: tuple[str, ...] = ()
 
 
 @singledispatch

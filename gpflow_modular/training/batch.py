@@ -115,7 +115,7 @@ class Batch:
         self.converged = np.ones(len(parts), bool)
 
     def train(self) -> None:
-        """Give each part its own hyperparameters, and then better inducing points if it needs them."""
+        """Give each part its own hyperparameters, then better inducing points if it needs them."""
         structure, created = self.structure, self.recipe.created
         hints = hints_for(structure, self.values, self.sizes, created)
         scales = scales_to_try(self.inducing, self.X.shape[2])

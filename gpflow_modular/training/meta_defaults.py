@@ -23,7 +23,7 @@ from .sizing import Sizes, default_kernel, default_mean
 def outputs_and_likelihood(
     evidence: Evidence, given: Any, add_white: bool
 ) -> tuple[tuple[str, ...], Any, dict[str, Patches | None]]:
-    """The outputs in order, their likelihood, and the noise patches of each output that took a default.
+    """The outputs in order, their likelihood, and the noise patches of those with a default.
 
     A likelihood with names may leave out outputs of the modules, and may add new ones.
     """

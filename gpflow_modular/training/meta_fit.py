@@ -103,7 +103,7 @@ class _MetaFit:
         return [sized(structure_of(gp), batched(gp), sizes.shortened(s), sizing) for s in scales]
 
     def start(self) -> None:
-        """A rough fit with the functions apart, from the best lengthscale and in the best family."""
+        """A rough fit with the functions apart, from the best start and in the best family."""
         gp = self.gp
         if not self.plan.kernel:
             self.gp, _ = self.climb(gp, slack=_ROUGH)

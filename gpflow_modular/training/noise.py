@@ -30,7 +30,7 @@ def default_likelihood(
 ) -> tuple[Any, Patches | None]:
     """A sketch that is not trainable, and for Gaussian noise the patches behind it.
 
-    :param add_white: whether the modules' `White` terms count as noise, the meta's kernel having none.
+    :param add_white: whether the modules' `White` terms count as noise: the meta has none.
     :param patches: those of earlier members, which `members` then leaves out.
     """
     largest = max(members, key=lambda member: member.rows)

@@ -103,7 +103,7 @@ def move_off_rows(Z: Array, X: Array, seed: int) -> tuple[Array, bool]:
 def pivots(
     prior: Prior, points: Array, weights: Sequence[Array], most: int, allowed: float
 ) -> Array:
-    """Pick points greedily until the variance that they leave unexplained costs under `allowed` nats.
+    """Pick points greedily until the variance left unexplained costs under `allowed` nats.
 
     :param weights: for each latent, the precision of the evidence at each point.
     """

@@ -80,7 +80,7 @@ class Recipe:
 
     @property
     def positional(self) -> bool:
-        """Whether something refers to columns by position, so that parts must agree on the order."""
+        """Whether something refers to columns by position, so parts must agree on the order."""
         return self.shared or self.Z is not None or not (self.created.kernel and self.created.mean)
 
     def reader(self) -> Any:

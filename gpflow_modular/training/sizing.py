@@ -39,7 +39,7 @@ class Created:
 
 @dataclass(frozen=True)
 class Sizes:
-    """Each function's `level` and `variance` `[B, J]` and `lengthscales` `[B, J, D]`; `rows` `[B]`."""
+    """Each function's `level`, `variance` `[B, J]`, `lengthscales` `[B, J, D]`; `rows` `[B]`."""
 
     level: Array
     variance: Array
