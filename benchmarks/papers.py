@@ -12,8 +12,8 @@ from harness import run_cases
 EXPERIMENTS = {
     "toy": toy.concatenation,
     "distributed-1e4": toy.distributed(50, seeds=3),
-    "distributed-1e5": toy.distributed(500, seeds=2),
-    "distributed-1e6": toy.distributed(5000, seeds=1),
+    "distributed-1e5": toy.distributed(500, seeds=3),
+    "distributed-1e6": toy.distributed(5000, seeds=2),
     "pyramid": toy.pyramid,
     "banana": single_output.banana,
     "airline": single_output.airline,

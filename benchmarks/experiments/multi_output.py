@@ -55,7 +55,7 @@ def _pooled(options, output, data, test):
     return trained(test, stock.svgp, data, inducing, stock.logit(), maxiter=maxiter)
 
 
-@experiment("London from modules", seeds=1)
+@experiment("London from modules", seeds=2)
 def london(options, seed):
     """19,483 London house sales, from the repository Fully_Natural_Gradient_HetMOGP of
     github.com/juanjogg1987, which names no source; they appear to be price-paid data. Contains HM
@@ -106,7 +106,7 @@ def _beats_chained(means):
     return claim, joint < min(chained)
 
 
-@experiment("HetMOGP: London", seeds=1, target=_beats_chained)
+@experiment("HetMOGP: London", seeds=3, target=_beats_chained)
 def hetmogp_london(options, seed):
     """The London sales: flat or not, and heteroscedastic log price. HetMOGP has three latents; the
     independent chained GPs have one and two, on the same 100 fixed inducing points. Stock GPflow

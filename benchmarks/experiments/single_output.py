@@ -86,7 +86,7 @@ def sunspots(options, seed):
     yield "Pooled SGPR", trained(test, stock.sgpr, train, inducing)
 
 
-@experiment("Airline delays", seeds=1)
+@experiment("Airline delays", seeds=2)
 def airline(options, seed):
     """US flights of January to April 2008 (Bureau of Transportation Statistics, through the ASA
     Data Expo 2009): minutes of arrival delay, not clipped at 0, from the usual eight inputs. Two

@@ -50,7 +50,7 @@ def distributed(modules, seeds):
     return rows
 
 
-@experiment("The pyramid", seeds=1)
+@experiment("The pyramid", seeds=2)
 def pyramid(options, seed):
     """Generated: as for the distributed GPs, with 5,000 modules of 800 rows. The pyramid has two
     layers: meta-GPs of up to 100 modules, and one meta-GP of those."""

@@ -48,7 +48,7 @@ class ModularSVGP(BaseSVGP):
         """Maximise the bound on `data`, with `q` solved for and L-BFGS on whatever is trainable.
 
         :param maxiter: the most steps of each stage: hyperparameters first, then with `Z` too.
-        :param batch_size: the rows worked on at a time. It bounds memory, and not the result.
+        :param batch_size: the rows worked on at a time, from 512 up. It bounds memory only.
         :param verbose: whether to show progress; by default, on long runs that someone can see.
         """
         if data is None:

@@ -204,7 +204,7 @@ class Batch:
 
         The bound's noise level also holds the signal that `Z` misses: once from the residuals and
         once from the trace term. That is right for weighing the site, but a prediction adds the
-        missed signal yet again. Not all of both is taken off, as `Z` was fitted to these rows.
+        missed signal yet again. The more freely `Z` could fit these rows, the less is taken off.
         """
         recipe, prior = self.recipe, assembly.prior
         if recipe.num_inducing or recipe.shared or not recipe.created.likelihood:
@@ -213,9 +213,10 @@ class Batch:
             unexplained(prior, self.problems.blocks_of(which), None)[0],
             list(prior.values),
         )
-        missed *= (self.sizes.rows[which] >= 50)[:, None]  # fewer rows tend to understate noise
+        rows = self.sizes.rows[which, None]  # very few of them tend to understate the noise
+        missed *= (rows >= 50) * 2 / (1 + 2 * prior.Z[0][0].size / rows)
         for function, slot, _ in noise_slots(self.structure):
-            values[slot] = np.maximum(values[slot] - 1.5 * missed[:, function], values[slot] / 3)
+            values[slot] = np.maximum(values[slot] - missed[:, function], values[slot] / 3)
         return replace(assembly, values=values)
 
     def _protected(self, assembly: Assembly, place: int, b: int) -> Outcome:

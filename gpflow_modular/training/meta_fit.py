@@ -24,7 +24,9 @@ from .survey import Survey, survey
 _GROWTH_ROUNDS = 4
 # How much looser than the last search the first ones are.
 _ROUGH = 10
+# What `Z*` may miss, in nats: in all for a rougher family to be tried, and a row before it doubles.
 _LITTLE_MISSED = 10.0
+_MISSED_A_ROW = 0.01
 # Multiplications to spend on moving a default `Z*` of given size, beyond its first steps.
 _BUDGET = 5e8
 # The families that a default kernel may move between.
@@ -49,6 +51,8 @@ def fit_meta(
         )
         if not growing:
             break
+    if placing and not plan.num_inducing and trainer.maxiter:
+        fit.top_up()
     if not plan.inducing:
         fit.gp = trainer.climb_with_inducing(fit.gp, fit.problem, fit.hints(fit.gp))
     elif plan.num_inducing:
@@ -94,6 +98,16 @@ class _MetaFit:
         room = min(most_inducing(len(structure_of(self.gp).latents)), 0.9 * len(self.found.points))
         return 1.1 * len(before.values[slot]) < len(self.gp.values[slot]) < room
 
+    def top_up(self) -> None:
+        """Double the cap, without a further search, if `Z*` still misses much at the usual one."""
+        if self.missed(self.gp) > _MISSED_A_ROW * self.found.sizes.rows[0]:
+            self.place(share=2)
+
+    def missed(self, gp: Blueprint) -> float:
+        """The nats that the bound loses to what `Z*` does not represent."""
+        prior = Prior.of(gp, self.plan.jitter)
+        return unexplained(prior, self.problem.blocks, self.problem.memory)[1].sum()
+
     def starts(self, gp: Blueprint) -> list[Values]:
         """The modules' own lengthscales, and longer ones, which small modules cannot see."""
         sizes, sizing = self.found.sizes, replace(self.created, likelihood=True)
@@ -114,8 +128,7 @@ class _MetaFit:
 
         def rough_fit(gp: Blueprint, starts: Any = ()) -> tuple[Blueprint, float, float]:
             gp, reached = self.climb(gp, apart, starts=starts, slack=_ROUGH)
-            prior = Prior.of(gp, self.plan.jitter)
-            missed = unexplained(prior, self.problem.blocks, self.problem.memory)[1].sum()
+            missed = self.missed(gp)
             return gp, reached + missed * (growing and not _is_smoothest(gp)), missed
 
         self.gp, best, missed = rough_fit(gp, self.starts(gp))

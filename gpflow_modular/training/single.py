@@ -45,8 +45,9 @@ class Trainer:
         return Problems(structure_of(gp), blocks, self.jitter, np.array([tolerance / _INNER]))
 
     def rows(self, gp: Blueprint, data: Dataset) -> Sequence[Block]:
-        structure = structure_of(gp)
-        return row_blocks(structure, data, len(inducing_points(gp)), self.batch_size)
+        # Smaller blocks would save no memory to speak of, and cost a call each.
+        length = self.batch_size and max(self.batch_size, 512)
+        return row_blocks(structure_of(gp), data, len(inducing_points(gp)), length)
 
     def climb(
         self,
