@@ -172,10 +172,8 @@ def describe(thing: Any, sources: list[Any] | None = None) -> Blueprint:
                 transform = item.transform
                 transform = None if isinstance(transform, tfp.bijectors.Identity) else transform
                 prior, on = walk(item.prior, True), item.prior_on.value
-                slot, array = (
-                    Slot(0, walk(transform, True), item.trainable, prior, on),
-                    item.numpy(),
-                )
+                slot = Slot(0, walk(transform, True), item.trainable, prior, on)
+                array = (item if transform else item.unconstrained_variable).numpy()
             else:
                 slot, array = Slot(0, None, getattr(item, "trainable", None)), item.numpy()
             slots[id(item)] = replace(slot, index=len(values))

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..inputs import Array
 from .blocks import Block, Factors
-from .linalg import T, inverse_root
+from .linalg import T, diagonal, inverse_root
 from .prior import Posterior, Prior
 from .projection import Passes, Projection, project
 from .traced import Gradients, accumulate
@@ -177,28 +177,49 @@ def _settle(
 ) -> Solution:
     """Natural-gradient ascent. Each problem halves its own step whenever its bound falls."""
 
-    def at(memory: Memory, active: Array) -> tuple[Solution, Memory]:
-        q, precision = closed_form(prior, statistics(passes, memory))
+    def solved(memory: Memory) -> tuple[Posterior, Array]:
+        return closed_form(prior, statistics(passes, memory))
+
+    def scored(memory: Memory, q: Posterior, precision: Array) -> tuple[Solution, Memory]:
         value, targets, gradients = score(prior, passes, q, active)
         return Solution(q, precision, value - q.kl(), memory, gradients), targets
 
     active, step = np.ones(prior.count, bool), np.ones(prior.count)
-    best, targets = at(memory, active)
+    best, targets = scored(memory, *solved(memory))
     if (lost := ~np.isfinite(best.value)).any():  # negative curvature can break a warm start
-        best, targets = at(_choose(lost, _first_factors(prior, passes), memory), active)
+        memory = _choose(lost, _first_factors(prior, passes), memory)
+        best, targets = scored(memory, *solved(memory))
         active = np.isfinite(best.value)
     for _ in range(_MOST_STEPS):
         if not active.any():
             break
         share = step[:, None, None, None]
         moved = [a if a is None else a + share * (b - a) for a, b in zip(best.memory, targets)]
-        trial, trial_targets = at(moved, active)
+        q, precision = solved(moved)
+        # A step gains about the distance that it moves `q`, so the last one need not be scored.
+        distance = _divergence(best.q, q, precision)
+        last = active & (distance < tolerance * step**2)
+        best = _choose(
+            last, Solution(q, precision, best.value + distance, moved, best.gradients), best
+        )
+        active &= ~last
+        if not active.any():
+            break
+        trial, trial_targets = scored(moved, q, precision)
         gain = trial.value - best.value
         better = active & (gain > 0)
         best, targets = _choose(better, trial, best), _choose(better, trial_targets, targets)
         active &= ~(np.abs(gain) < tolerance * step) & (step > 1e-6)
         step = np.where(better, np.minimum(1.3 * step, 1), step / 2)
     return best
+
+
+def _divergence(old: Posterior, new: Posterior, precision: Array) -> Array:
+    """`KL[old ‖ new]`, given the precision of `new`."""
+    shift, size = (new.mean - old.mean)[..., None], old.mean.shape[-1]
+    second_moment = np.eye(size) - old.explained + shift * T(shift)
+    log_ratio = np.log(diagonal(new.root) / diagonal(old.root)).sum(2)
+    return np.sum(0.5 * (np.sum(precision * second_moment, (2, 3)) - size) + log_ratio, 1)
 
 
 def _choose(mask: Array, new, old):  # type: ignore[no-untyped-def]

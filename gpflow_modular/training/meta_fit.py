@@ -36,33 +36,19 @@ FAMILIES = (kernels.SquaredExponential, kernels.Matern52, kernels.Matern32)
 def fit_meta(
     plan: Plan, gp: Blueprint, rows: Dataset | None, trainer: Trainer
 ) -> tuple[Blueprint, Posterior]:
-    """Hyperparameters first; then a default `Z*` in turn with them; last, a `Z*` of given size."""
+    """A rough fit of the hyperparameters, and then a fine one together with `Z*`."""
     fit = _MetaFit(plan, gp, rows, trainer)
     placing = plan.inducing and structure_of(gp).learns_inducing
     if placing:
         fit.place(share=0.5)
     fit.start()
-    for _ in range(_GROWTH_ROUNDS):
-        growing = placing and fit.place()
-        fit.gp, _ = fit.climb(
-            fit.gp,
-            starts=fit.starts(fit.gp)[:1],
-            slack=_ROUGH if placing and plan.num_inducing else 1,
-        )
-        if not growing:
-            break
-    if placing and not plan.num_inducing and trainer.maxiter:
-        fit.top_up()
-    if not plan.inducing:
+    if placing and plan.num_inducing:
+        fit.refine_sized()
+    elif placing:
+        fit.grow()
+    else:
+        fit.gp, _ = fit.climb(fit.gp)
         fit.gp = trainer.climb_with_inducing(fit.gp, fit.problem, fit.hints(fit.gp))
-    elif plan.num_inducing:
-        # Points that were placed well gain most in their first steps, so these have a budget.
-        points = sum(block.points.shape[1] for block in fit.problem.blocks)
-        steps = max(
-            int(_BUDGET / (points * (plan.num_inducing * len(structure_of(gp).latents)) ** 2)), 30
-        )
-        brief = replace(trainer, maxiter=min(steps, 100, trainer.maxiter))
-        fit.gp = brief.climb_with_inducing(fit.gp, fit.problem, fit.hints(fit.gp))
     return fit.gp, trainer.finish(fit.gp, fit.problem)
 
 
@@ -98,10 +84,28 @@ class _MetaFit:
         room = min(most_inducing(len(structure_of(self.gp).latents)), 0.9 * len(self.found.points))
         return 1.1 * len(before.values[slot]) < len(self.gp.values[slot]) < room
 
-    def top_up(self) -> None:
-        """Double the cap, without a further search, if `Z*` still misses much at the usual one."""
-        if self.missed(self.gp) > _MISSED_A_ROW * self.found.sizes.rows[0]:
-            self.place(share=2)
+    def grow(self) -> None:
+        """Place `Z*` and learn the hyperparameters in turn, until `Z*` has all that it needs."""
+        for _ in range(_GROWTH_ROUNDS):
+            growing = self.place()
+            self.gp, _ = self.climb(self.gp, starts=self.starts(self.gp)[:1])
+            if not growing:
+                break
+        if self.trainer.maxiter and self.missed(self.gp) > _MISSED_A_ROW * self.found.sizes.rows[0]:
+            self.place(share=2)  # too dear to search on, but worth predicting with
+
+    def refine_sized(self) -> None:
+        """Place a `Z*` of given size for the kernel found so far, and move it with the rest."""
+        self.place()
+        structure = structure_of(self.gp)
+        if structure.mixing is not None:
+            self.gp, _ = self.climb(self.gp, slack=_ROUGH)
+        # Points that were placed well gain most in their first steps, so these have a budget.
+        points = sum(block.points.shape[1] for block in self.problem.blocks)
+        cost = points * (len(inducing_points(self.gp)) * len(structure.latents)) ** 2
+        steps = min(int(np.clip(_BUDGET / cost, 30, 100)), self.trainer.maxiter)
+        brief = replace(self.trainer, maxiter=steps)
+        self.gp = brief.climb_with_inducing(self.gp, self.problem, self.hints(self.gp))
 
     def missed(self, gp: Blueprint) -> float:
         """The nats that the bound loses to what `Z*` does not represent."""

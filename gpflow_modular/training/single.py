@@ -39,7 +39,7 @@ class Trainer:
         observations = sum(block.points.shape[1] for block in blocks)
         inducing = len(inducing_points(gp)) * len(structure_of(gp).latents)
         tolerance = (
-            1e-3 + 1e-4 * observations * min(observations / 10_000, 1) + (inducing / 1500) ** 2
+            1e-3 + 1e-4 * observations * min(observations / 5000, 1) + (inducing / 1500) ** 2
         )
         tolerance += 5e-6 * rows * min(rows / 1e6, 1)
         return Problems(structure_of(gp), blocks, self.jitter, np.array([tolerance / _INNER]))
