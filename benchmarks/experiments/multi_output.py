@@ -14,7 +14,7 @@ from .table import ensembles, experiment, score, trained
 COLUMNS = {"tenure": "is_leasehold", "flat": "is_flat", "price": "log_price"}
 
 
-def hetmogp(data, likelihoods, Z, levels):
+def hetmogp(data, likelihoods, Z, levels, **options):
     """A HetMOGP with a latent for each function, held `Z`, and `W` near the identity."""
     count = len(levels)
     kernels = [stock.kernel_for(Z, 0.3) for _ in range(count)]
@@ -25,7 +25,7 @@ def hetmogp(data, likelihoods, Z, levels):
         mean_function=gpflow.functions.Constant(np.array(levels, float)),
     )
     gpflow.set_trainable(model.inducing_variable, False)
-    return model.fit({name: data[name] for name in likelihoods})
+    return model.fit({name: data[name] for name in likelihoods}, **options)
 
 
 def _houses(options, seed):

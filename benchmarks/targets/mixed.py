@@ -1,5 +1,7 @@
 """HetMOGP against GPflow's own recipe for outputs of mixed types."""
 
+import warnings
+
 import gpflow
 import numpy as np
 import stock
@@ -57,21 +59,32 @@ def against_switched_likelihood(options):
     train, test = (
         {name: draw(rng.random((rows, 1)))[name] for name in ("real", "binary")} for _ in range(2)
     )
-    likelihoods = {"real": gpflow.likelihoods.Gaussian(), "binary": gm.likelihoods.Bernoulli()}
-    model, seconds = timed(hetmogp, train, likelihoods, Z, [0, 0])
-    ours = np.mean([gm.metrics.nlpd(model, {name: own}) for name, own in test.items()])
+
+    def fit(**limit):
+        parts = {"real": gpflow.likelihoods.Gaussian(), "binary": gm.likelihoods.Bernoulli()}
+        with warnings.catch_warnings(action="ignore", category=gm.ConvergenceWarning):
+            model, seconds = timed(hetmogp, train, parts, Z, [0, 0], **limit)
+        return seconds, np.mean([gm.metrics.nlpd(model, {name: own}) for name, own in test.items()])
+
+    (first, converged), (again, _) = fit(), fit()
     history = [
         point
         for rate in (0.01, 0.05)
         for point in _recipe(_stacked(train), _stacked(test), Z, rate, steps)
     ]
     best = np.nanmin([nlpd for _, nlpd in history])
+    baseline = min(time for time, nlpd in history if nlpd <= best + TOLERANCE)
+    # Like the recipe, ours is timed to the first look that finds it there, tracing included.
+    looks = (fit(maxiter=steps) for steps in range(5, 60, 5))
+    seconds, ours = next((own for own in looks if own[1] <= best + TOLERANCE), (again, converged))
     race(
         f"`ModularSVGP.fit` on two generated outputs of {rows:,} rows, against `Coregion`, "
-        "`SwitchedLikelihood` and Adam at the better of two rates, until near its best",
-        seconds,
-        min(time for time, nlpd in history if nlpd <= best + TOLERANCE),
+        "`SwitchedLikelihood` and Adam at the better of two rates, each until near Adam's best",
+        seconds + max(first - again, 0),
+        baseline,
         f"NLPD {ours:.4f} / {best:.4f}",
         least=3,
         also=(f"NLPD as good, to {TOLERANCE}", ours <= best + TOLERANCE),
     )
+    accuracy = f"NLPD {converged:.4f} / {best:.4f}"
+    race("The same, with ours alone run on until it stops by itself", first, baseline, accuracy)
