@@ -12,12 +12,13 @@ MOST_LEVERAGE = 0.9
 NEAR = 1e-6
 
 UNCHECKED = "it was made without its data at hand, so it is unchecked"
-BORROWED = "its inducing points come from another module, where they may sit on a row"
+_ON_A_ROW = "sit on a row"
+BORROWED = f"its inducing points come from another module, where they may {_ON_A_ROW}"
 
 
 def points_may_be_rows(risks: Iterable[str]) -> bool:
     """Whether, given these risks, inducing points alone could give something away."""
-    return any("sit on a row" in risk or UNCHECKED in risk for risk in risks)
+    return any(_ON_A_ROW in risk or UNCHECKED in risk for risk in risks)
 
 
 def _shadows(points: Array, X: Array) -> tuple[Array, Array, Array]:
@@ -56,7 +57,7 @@ def risks_of(
     """
     risks = []
     if not off_rows and (count := exposing(Z, X).sum()):
-        risks.append(f"{count} inducing point(s) sit on a row")
+        risks.append(f"{count} inducing point(s) {_ON_A_ROW}")
     if (fewest := min(count for count in observed if count)) < LEAST_ROWS * len(Z):
         risks.append(
             f"it has {fewest} rows for {len(Z)} inducing points, fewer than {LEAST_ROWS} for each"
