@@ -3,15 +3,13 @@
 import keyword
 import os
 import re
-import shutil
-from pathlib import Path
+import uuid
 from typing import Any
 
 import tensorflow as tf
-from check_shapes import disable_check_shapes
 
 from .errors import ArgumentError
-from .files.container import PathLike, draft_beside
+from .files.container import PathLike
 from .modules.disclosure import guard
 from .posterior import Conditional
 from .predicts import Predicts
@@ -19,6 +17,12 @@ from .snapshot import Snapshot
 
 # A signature's inputs are the arguments of a Python method.
 _RESERVED = {"self", *keyword.kwlist}
+_GRAPH = tf.saved_model.SAVED_MODEL_FILENAME_PB
+# Only a local file system renames a whole folder at once.
+_URL = re.compile(r"\w+://")
+_COLLAPSED_URL = re.compile(r"\w{2,}:/(?!/)")
+
+gfile = tf.io.gfile
 
 
 def export_saved_model(model: Any, path: PathLike, *, allow_disclosure: bool = False) -> None:
@@ -27,33 +31,53 @@ def export_saved_model(model: Any, path: PathLike, *, allow_disclosure: bool = F
     `serving_default(X)` takes float64 `[None, D]` and gives `mean` and `variance`, as `predict_y`
     does, and `f_mean` and `f_variance`. With named columns, `by_name` takes one vector for each.
     Times are Unix seconds. For TensorFlow Serving, end `path` in a version: `"serving/1"`.
+    It may be any path of `tf.io.gfile`. Other files beside an earlier export are kept.
     """
     if not isinstance(model, Predicts):
         raise ArgumentError(
             f"model must be a MetaGP, ModularSVGP or FrozenModule, not a {type(model).__name__}."
         )
     guard("The SavedModel", model.disclosure_risks(), allow_disclosure)
-    path = Path(path).resolve()
-    if (
-        path.exists()
-        and not (path / "saved_model.pb").exists()
-        and (path.is_file() or any(path.iterdir()))
-    ):
-        raise ArgumentError(f"{path} exists and is not a SavedModel, so it was left alone.")
-    with disable_check_shapes():
-        signatures = _signatures(model.snapshot())
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = draft_beside(path), draft_beside(path)
+    folder = _destination(path)
+    signatures = _signatures(model.snapshot())
+    draft = gfile.join(os.path.dirname(folder), f".{uuid.uuid4().hex}.draft")
+    gfile.makedirs(os.path.dirname(folder))
     try:
-        tf.saved_model.save(tf.Module(), str(draft), signatures)
-        if path.exists():
-            os.replace(path, old)
-        os.replace(draft, path)
+        tf.saved_model.save(tf.Module(), draft, signatures)
+        if _URL.match(folder) or gfile.exists(folder):
+            _move_files(draft, folder)
+        else:
+            gfile.rename(draft, folder)
     finally:
-        if old.exists() and not path.exists():
-            os.replace(old, path)
-        for leftover in draft, old:
-            shutil.rmtree(leftover, ignore_errors=True)
+        if gfile.exists(draft):
+            gfile.rmtree(draft)
+
+
+def _destination(path: PathLike) -> str:
+    """The folder to write, which is absent, empty or a SavedModel."""
+    folder = os.fspath(path)
+    if _COLLAPSED_URL.match(folder):
+        raise ArgumentError(f"{folder} is a URL that lost a slash. Pass it as text, not as a Path.")
+    folder = folder.rstrip("/") if _URL.match(folder) else os.path.realpath(folder)
+    try:
+        taken = gfile.exists(folder) and (not gfile.isdir(folder) or gfile.listdir(folder))
+    except tf.errors.UnimplementedError as error:
+        raise ArgumentError(f"TensorFlow cannot write to {folder}: {error.message}") from None
+    if taken and not gfile.exists(gfile.join(folder, _GRAPH)):
+        raise ArgumentError(f"{folder} exists and is not a SavedModel, so it was left alone.")
+    return folder
+
+
+def _move_files(source: str, target: str) -> None:
+    """Move a folder's files over those of the same names, and leave all others as they are."""
+    gfile.makedirs(target)
+    # Readers take the graph as the sign of a whole model, so it goes last.
+    for name in sorted(gfile.listdir(source), key=lambda name: name == _GRAPH):
+        old, new = gfile.join(source, name), gfile.join(target, name)
+        if gfile.isdir(old):
+            _move_files(old, new)
+        else:
+            gfile.rename(old, new, overwrite=True)
 
 
 def _signatures(snapshot: Snapshot) -> dict[str, Any]:

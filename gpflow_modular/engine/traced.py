@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from check_shapes import disable_check_shapes
+from check_shapes.exceptions import ShapeMismatchError
 
 from ..blueprint import Node, bind, slots_of
 from ..errors import UnsupportedModelError
@@ -80,9 +80,8 @@ def _trace(node: Node, method: Any, shapes: Any, count: int, gradient: bool, man
         return tf.function(function, autograph=False).get_concrete_function(*specs)
 
     try:
-        with disable_check_shapes():
-            single = concrete(lambda *arrays: one(arrays), ())
-    except (ValueError, IndexError) as error:
+        single = concrete(lambda *arrays: one(arrays), ())
+    except (ValueError, IndexError, ShapeMismatchError) as error:
         raise UnsupportedModelError(
             f"This {node.cls.__name__} does not fit inputs with {shapes[0][-1]} column(s): check "
             f"the shapes of its parameters and its active_dims. TensorFlow says: {error}"
