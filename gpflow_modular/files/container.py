@@ -14,11 +14,12 @@ import safetensors.numpy
 
 from ..errors import FileFormatError, ModularError, UnregisteredClassError
 from .encoding import TOO_DEEP, decode, encode
+from .migration import from_version_1
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 FORMAT = "gpflow_modular"
-VERSION = 1
+VERSION = 2
 MOST_HEADER_BYTES = 64 << 20
 MOST_FILE_BYTES = 4 << 30
 
@@ -102,9 +103,9 @@ def _parse(data: bytes, header_size: int) -> tuple[str, dict[str, Any]]:
     metadata = header.get("__metadata__", {})
     if metadata.get("format") != FORMAT:
         raise FileFormatError("it is not a gpflow_modular file")
-    if int(metadata["format_version"]) > VERSION:
+    if (version := int(metadata["format_version"])) > VERSION:
         raise FileFormatError(
-            f"it has format version {metadata['format_version']}, which is newer than this "
+            f"it has format version {version}, which is newer than this "
             f"gpflow_modular's {VERSION}. Upgrade the package"
         )
     if len(data) < 8 + header_size + header["numbers"]["data_offsets"][1]:
@@ -113,4 +114,5 @@ def _parse(data: bytes, header_size: int) -> tuple[str, dict[str, Any]]:
     if hashlib.sha256(blank).hexdigest() != metadata["checksum"]:
         raise FileFormatError("it is damaged: its checksum does not match its contents")
     numbers = safetensors.numpy.load(data)["numbers"]
-    return metadata["kind"], decode(json.loads(metadata["content"]), numbers)
+    kind, record = metadata["kind"], decode(json.loads(metadata["content"]), numbers)
+    return kind, from_version_1(kind, record) if version == 1 else record

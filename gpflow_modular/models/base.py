@@ -27,6 +27,7 @@ from ..kernels import correlation, mixing_weights
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import declared_outputs, function_count, output_likelihoods
 from ..likelihoods.ordinal import computable
+from ..modules.risks import Risk
 from ..modules.stock import whitened
 from ..posterior import Conditional, ModularPosterior
 from ..predicts import Predicts
@@ -44,7 +45,7 @@ class Notes:
     outputs: tuple[str, ...] | None
     jitter: float
     # The disclosure risks found by the last fit, and a digest of the posterior that they are for.
-    risks: tuple[str, ...] = ()
+    risks: tuple[Risk, ...] = ()
     checked: str = ""
 
 

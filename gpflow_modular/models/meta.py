@@ -28,10 +28,11 @@ from ..errors import (
     listing,
 )
 from ..likelihoods.heterogeneous import output_likelihoods
-from ..modules.disclosure import exposing, points_may_be_rows
+from ..modules.disclosure import exposing
 from ..modules.evidence import Evidence, as_modules
 from ..modules.freeze import freeze_rows
 from ..modules.frozen import FrozenModule
+from ..modules.risks import Risk, RiskKind, points_may_be_rows
 from ..modules.stock import Trained, read_model
 from ..training.meta_fit import fit_meta
 from ..training.meta_plan import (
@@ -51,9 +52,10 @@ from .site_bound import site_term
 from .svgp import ModularSVGP
 from .watch import fingerprint
 
-_TRAINED_OUTSIDE = (
+_TRAINED_OUTSIDE = Risk(
+    RiskKind.UNCHECKED,
     "it was trained on rows by an outside optimiser, so it is unchecked; call fit(data), or fit() "
-    "to go back to the modules alone"
+    "to go back to the modules alone",
 )
 
 
@@ -202,7 +204,7 @@ class MetaGP(ModularSVGP):
         """A row for each module: what it adds, and whether it can be trusted. See docs/trust.md."""
         return report(self.snapshot(), self._plan.evidence, self._new_rows)
 
-    def disclosure_risks(self) -> tuple[str, ...]:
+    def disclosure_risks(self) -> tuple[Risk, ...]:
         outside = [_TRAINED_OUTSIDE] if self._trained_outside() else []
         return (*self._plan.evidence.risks(), *self._notes.risks, *outside)
 
@@ -255,7 +257,7 @@ class MetaGP(ModularSVGP):
         self._family = Family(self.kernel)
         objects = self.kernel, self.mean_function, self.likelihood
         self._made = _Made(*objects, self._inducing_bytes(), self._noise_bytes(plan))
-        own = [f"the new rows: {risk}" for risk in new_rows.risks] if new_rows else []
+        own = [risk.within("the new rows") for risk in new_rows.risks] if new_rows else []
         self._note_checked(tuple(own))
         if sums is not None:
             self._cache.get("sums", self._prior_parts(), lambda: sums)

@@ -18,14 +18,17 @@ from ..engine.threads import computing
 from ..errors import DataError, NumericalError, check_count
 from ..files.container import PathLike, write_file
 from ..inputs import Columns
-from ..modules.disclosure import UNCHECKED, guard
+from ..modules.disclosure import guard
 from ..modules.freeze import freeze, freeze_rows
 from ..modules.frozen import FrozenModule
+from ..modules.risks import UNCHECKED, Risk, risks_from
 from ..modules.stock import Trained, known_count, read_model
 from ..progress import progress
 from ..training.single import Trainer
 from .base import BaseSVGP, Notes
 from .family import Family
+
+_NOT_FITTED = Risk(UNCHECKED.kind, f"{UNCHECKED}; call fit(data)")
 
 
 class ModularSVGP(BaseSVGP):
@@ -70,9 +73,9 @@ class ModularSVGP(BaseSVGP):
         """`gpflow_modular.freeze(self, data, **options)`."""
         return freeze(self, data, **options)
 
-    def disclosure_risks(self) -> tuple[str, ...]:
+    def disclosure_risks(self) -> tuple[Risk, ...]:
         """Why a file of this model could give back rows. Empty if it passes the guard."""
-        return self._notes.risks if self._is_as_checked() else (f"{UNCHECKED}; call fit(data)",)
+        return self._notes.risks if self._is_as_checked() else (_NOT_FITTED,)
 
     def save(self, path: PathLike, *, allow_disclosure: bool = False) -> None:
         """Write one `.gpm` file. Raises `DisclosureError` if it could give back rows."""
@@ -150,7 +153,7 @@ class ModularSVGP(BaseSVGP):
         arrays = self.q_mu, *inducing_inputs(self.inducing_variable, 1)
         return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
 
-    def _note_checked(self, risks: tuple[str, ...]) -> None:
+    def _note_checked(self, risks: tuple[Risk, ...]) -> None:
         self._notes = replace(self._notes, risks=risks, checked=self._digest())
 
     def _is_as_checked(self) -> bool:
@@ -158,17 +161,19 @@ class ModularSVGP(BaseSVGP):
 
     def record(self) -> dict[str, Any]:
         notes = self._notes
+        risks = [risk.record() for risk in notes.risks]
         return {
             "parts": describe(self._parts()),
             "whiten": bool(self.whiten),
             "num_data": known_count(self.num_data),
             "columns": (notes.columns.count, notes.columns.names),
-            "notes": (notes.outputs, notes.jitter, notes.risks, notes.checked),
+            "notes": (notes.outputs, notes.jitter, risks, notes.checked),
         }
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> Any:
-        notes = Notes(Columns(*record["columns"]), *record["notes"])
+        outputs, jitter, risks, checked = record["notes"]
+        notes = Notes(Columns(*record["columns"]), outputs, jitter, risks_from(risks), checked)
         parts = record["parts"].build(record["parts"].tree)
         model = cls._from_parts(parts, notes, record["whiten"], record["num_data"])
         model.snapshot().check_finite()

@@ -17,7 +17,7 @@ from ..engine.traced import Values
 from ..errors import NumericalError
 from ..inputs import Array, Columns
 from ..snapshot import Snapshot
-from .disclosure import risks_of
+from .disclosure import Release, risks_of
 from .frozen import FrozenModule, all_inputs, identify
 
 
@@ -89,7 +89,16 @@ class Assembly:
         """What a module records of the rows that it was made from."""
         targets = data.Y.T
         observed = tuple(len(y) - np.count_nonzero(np.isnan(y)) for y in targets)
-        Z, leverage = all_inputs(self.sites[problem]), self.leverage[problem]
+        sites = self.sites[problem]
+        release = Release(
+            data,
+            self.prior.structure.outputs,
+            sites,
+            all_inputs(sites),
+            self.leverage[problem, : len(data.X)],
+            lambda: self.source(problem, data.columns, data.outputs),
+            off_rows,
+        )
         return {
             "num_data": len(data.X),
             "rows": observed,
@@ -97,8 +106,13 @@ class Assembly:
                 output.learns_noise and bool(np.fmax.reduce(y) == np.fmin.reduce(y))
                 for output, y in zip(self.prior.structure.outputs, targets)
             ),
-            "risks": risks_of(data.X, observed, Z, leverage, off_rows),
+            "risks": risks_of(release),
         }
+
+    def source(self, problem: int, columns: Columns, outputs: tuple[str, ...]) -> Snapshot:
+        """The GP that a module predicts with."""
+        gp = Blueprint(self.tree, tuple(np.array(value[problem]) for value in self.values))
+        return Snapshot(gp, self.prior.jitter, self.q.take(problem), columns, outputs)
 
     def module(
         self,
@@ -114,8 +128,7 @@ class Assembly:
                 "The bound is not finite. Check that the kernel, mean and likelihood suit the "
                 "scale of the data."
             )
-        gp = Blueprint(self.tree, tuple(np.array(value[problem]) for value in self.values))
-        source = Snapshot(gp, self.prior.jitter, self.q.take(problem), columns, outputs)
+        source = self.source(problem, columns, outputs)
         sites, moments = self.sites[problem], self.moments[problem].copy()
         return FrozenModule(
             *identify(sites, name), source, sites, constant, elbo, moments=moments, **facts

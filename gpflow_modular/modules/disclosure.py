@@ -1,24 +1,38 @@
 """The guard against files that give back rows. It is not differential privacy."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from ..data import Dataset
+from ..engine.blocks import Site
+from ..engine.structure import Output
 from ..errors import DisclosureError
 from ..inputs import Array
+from ..snapshot import Snapshot
+from .risks import Risk, RiskKind
 
 LEAST_ROWS = 5
 MOST_LEVERAGE = 0.9
 NEAR = 1e-6
 
-UNCHECKED = "it was made without its data at hand, so it is unchecked"
-_ON_A_ROW = "sit on a row"
-BORROWED = f"its inducing points come from another module, where they may {_ON_A_ROW}"
 
+@dataclass(frozen=True, eq=False)
+class Release:
+    """Rows, and what a file would say about them."""
 
-def points_may_be_rows(risks: Iterable[str]) -> bool:
-    """Whether, given these risks, inducing points alone could give something away."""
-    return any(_ON_A_ROW in risk or UNCHECKED in risk for risk in risks)
+    data: Dataset
+    outputs: Sequence[Output]
+    # One for each function, and all their inducing points.
+    sites: Sequence[Site]
+    Z: Array
+    # Each row's highest leverage in any site.
+    leverage: Array
+    # Makes the GP that the file predicts with, for the few checks that need it.
+    source: Callable[[], Snapshot]
+    # Whether `Z` is already known to give back no row.
+    off_rows: bool = False
 
 
 def _shadows(points: Array, X: Array) -> tuple[Array, Array, Array]:
@@ -47,23 +61,18 @@ def exposing(Z: Array, X: Array) -> Array:
     return found
 
 
-def risks_of(
-    X: Array, observed: Iterable[int], Z: Array, leverage: Array, off_rows: bool = False
-) -> tuple[str, ...]:
-    """Why sites on `Z` could give back the rows `X`.
-
-    :param observed: the number of rows of each output.
-    :param off_rows: whether `Z` is already known to sit on no row.
-    """
-    risks = []
-    if not off_rows and (count := exposing(Z, X).sum()):
-        risks.append(f"{count} inducing point(s) {_ON_A_ROW}")
-    if (fewest := min(count for count in observed if count)) < LEAST_ROWS * len(Z):
-        risks.append(
-            f"it has {fewest} rows for {len(Z)} inducing points, fewer than {LEAST_ROWS} for each"
-        )
-    if count := np.count_nonzero(leverage > MOST_LEVERAGE):
-        risks.append(f"{count} isolated row(s) have a leverage above {MOST_LEVERAGE}")
+def risks_of(release: Release) -> tuple[Risk, ...]:
+    """Why a file could give back the rows."""
+    risks, Z = [], release.Z
+    if not release.off_rows and (count := exposing(Z, release.data.X).sum()):
+        risks.append(Risk(RiskKind.POINT_ON_ROW, f"{count} inducing point(s) sit on a row"))
+    observed = np.sum(~np.isnan(release.data.Y), 0)
+    if (fewest := observed[observed > 0].min()) < LEAST_ROWS * len(Z):
+        text = f"it has {fewest} rows for {len(Z)} inducing points, fewer than {LEAST_ROWS}"
+        risks.append(Risk(RiskKind.FEW_ROWS, f"{text} for each"))
+    if count := np.count_nonzero(release.leverage > MOST_LEVERAGE):
+        text = f"{count} isolated row(s) have a leverage above {MOST_LEVERAGE}"
+        risks.append(Risk(RiskKind.LEVERAGE, text))
     return tuple(risks)
 
 

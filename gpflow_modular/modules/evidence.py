@@ -16,6 +16,7 @@ from ..errors import ArgumentError, DuplicateEvidenceError, IncompatibleModulesE
 from ..inputs import Array, Columns
 from ..likelihoods.families import describe_meaning, meaning
 from .frozen import FrozenModule
+from .risks import Risk
 
 # Where targets were all equal, noise is taken as at least this share of the other modules'.
 _FLAT_NOISE_SHARE = 0.01
@@ -118,8 +119,8 @@ class Evidence:
     def lineage(self) -> tuple[tuple[str, str], ...]:
         return tuple((identity, name) for identity, (_, name) in self._identities.items())
 
-    def risks(self) -> list[str]:
-        return [f"module {m.name!r}: {risk}" for m in self.modules for risk in m.risks]
+    def risks(self) -> list[Risk]:
+        return [risk.within(f"module {m.name!r}") for m in self.modules for risk in m.risks]
 
     def sites(self, output: str) -> list[tuple[Site, ...]]:
         """Each member's sites. Those of constant targets are tempered, as they claim no noise."""

@@ -14,9 +14,9 @@ from ..engine.threads import computing
 from ..errors import ArgumentError, DataError, UnsupportedModelError
 from ..snapshot import Snapshot
 from .assemble import Assembly, row_blocks
-from .disclosure import UNCHECKED
 from .evidence import Evidence
 from .frozen import FrozenModule, checked_name
+from .risks import UNCHECKED
 from .scalers import in_raw_units
 from .stock import Trained, read_model
 

@@ -17,6 +17,7 @@ from ..inputs import Array, Columns
 from ..predicts import Predicts
 from ..snapshot import Snapshot
 from .disclosure import guard
+from .risks import Risk, risks_from
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +43,7 @@ class FrozenModule(Predicts, Described):
     flat: tuple[bool, ...]
     # The identity and name of every module whose evidence this one holds.
     lineage: tuple[tuple[str, str], ...] = ()
-    risks: tuple[str, ...] = ()
+    risks: tuple[Risk, ...] = ()
     withheld: int = 0
 
     def __post_init__(self) -> None:
@@ -101,7 +102,7 @@ class FrozenModule(Predicts, Described):
     def snapshot(self) -> Snapshot:
         return self.source
 
-    def disclosure_risks(self) -> tuple[str, ...]:
+    def disclosure_risks(self) -> tuple[Risk, ...]:
         """Why a file of this module could give back rows. Empty if it passes the guard."""
         return self.risks
 
@@ -118,6 +119,7 @@ class FrozenModule(Predicts, Described):
         source = self.source
         return {field.name: getattr(self, field.name) for field in fields(self)} | {
             "sites": [(site.Z, site.R, site.y) for site in self.sites],
+            "risks": [risk.record() for risk in self.risks],
             "source": {
                 "gp": source.gp,
                 "jitter": source.jitter,
@@ -133,11 +135,12 @@ class FrozenModule(Predicts, Described):
         q, columns = Posterior(*own["q"]), Columns(*own["columns"])
         source = Snapshot(own["gp"], own["jitter"], q, columns, own["outputs"])
         sites = tuple(Site(*arrays) for arrays in record["sites"])
-        arguments: dict[str, Any] = record | {"source": source, "sites": sites}
+        risks = risks_from(record["risks"])
+        arguments: dict[str, Any] = record | {"source": source, "sites": sites, "risks": risks}
         module = cls(**arguments)
         check_labels(source)
         structure, (_, Q, M) = source.structure, q.mean.shape
-        texts = module.name, module.identity, *module.risks, *sum(module.lineage, ())
+        texts = module.name, module.identity, *sum(module.lineage, ())
         if not (
             module.moments.shape == (len(module.sites), 2) == (structure.functions, 2)
             and len(module.outputs) == len(module.rows) == len(module.flat)

@@ -1,7 +1,7 @@
 """A site's next round, for sites that can answer more than once."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from ..blueprint import holds
 from ..data import read_data
@@ -16,9 +16,9 @@ from ..likelihoods import HeterogeneousLikelihood
 from ..predicts import Predicts
 from ..snapshot import Snapshot
 from .assemble import Assembly, row_blocks
-from .disclosure import BORROWED, points_may_be_rows
 from .evidence import Evidence
 from .frozen import FrozenModule
+from .risks import BORROWED, Risk, points_may_be_rows
 
 
 @computing()
@@ -60,7 +60,7 @@ def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5
     leverage, elbo = condensed.leverage / (1 - damping), alone.value + constant
     assembly = Assembly.of_sites(prior, alone.q, [condensed.of(0)], constant, elbo, leverage)
     facts = assembly.row_facts(0, rows)
-    if points_may_be_rows(meta.disclosure_risks()):
+    if points_may_be_rows(cast(tuple[Risk, ...], meta.disclosure_risks())):
         facts["risks"] += (BORROWED,)
     # The first round's identity stays in the lineage, so that no two rounds are merged together.
     lineage = module.lineage or ((module.identity, module.name),)
