@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from .errors import ArgumentError, DataError, listing
-from .inputs import Array, Columns, as_array, read_inputs
+from .inputs import Array, Columns, Table, as_array, as_table, check_alignment, read_inputs
 from .likelihoods.families import read_targets
 
 DEFAULT_OUTPUT = "y"
@@ -67,9 +66,11 @@ def read_data(
         of = "" if key is None else f" of output {key!r}"
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise DataError(f"data{of} must be a pair (X, y), not a {type(pair).__name__}.")
-        X, columns = read_inputs(pair[0], columns, f"X{of}")
-        targets = _target_columns(pair[1], len(X), f"y{of}")
-        _check_alignment(pair[0], pair[1], of)
+        inputs = as_table(pair[0], f"X{of}", columns.names if columns else None)
+        y = as_table(pair[1], f"y{of}")
+        X, columns = read_inputs(inputs, columns, f"X{of}")
+        targets = _target_columns(y, len(X), f"y{of}")
+        check_alignment(inputs, y, f"X and y{of}")
         if key is not None and len(targets) != 1:
             raise DataError(f"y{of} must be one column, not {len(targets)}.")
         tables.append((X, targets if key is None else {str(key): next(iter(targets.values()))}))
@@ -95,13 +96,11 @@ def read_data(
 
 def _target_columns(y: Any, rows: int, what: str) -> dict[Any, Any]:
     """Each column by its name, or by its position if it has none."""
-    if isinstance(y, pd.Series):
-        y = y.to_frame()
-    if isinstance(y, pd.DataFrame):
-        unnamed = list(y.columns) == list(range(y.shape[1]))
-        found = {i if unnamed else str(name): y.iloc[:, i] for i, name in enumerate(y.columns)}
+    if isinstance(y, Table):
+        unnamed = y.labels in ([None], list(range(y.shape[1])))
+        found = dict(enumerate(y.columns) if unnamed else zip(y.names, y.columns))
         if len(found) < y.shape[1]:
-            raise DataError(f"{what} repeats a column name: {listing(y.columns)}.")
+            raise DataError(f"{what} repeats a column name: {listing(y.labels)}.")
     else:
         y = as_array(y, what)
         if y.ndim not in (1, 2):
@@ -109,23 +108,9 @@ def _target_columns(y: Any, rows: int, what: str) -> dict[Any, Any]:
                 f"{what} must have shape [rows] or [rows, outputs], not {list(y.shape)}."
             )
         found = dict(enumerate([y] if y.ndim == 1 else y.T))
-    if len(y) != rows or not found:
+    if y.shape[0] != rows or not found:
         raise DataError(f"X has {rows} rows, but {what} has shape {list(y.shape)}.")
     return found
-
-
-def _check_alignment(X: Any, y: Any, of: str) -> None:
-    indexed = all(isinstance(part, pd.Series | pd.DataFrame) for part in (X, y))
-    if (
-        indexed
-        and not X.index.equals(y.index)
-        and X.index.is_unique
-        and X.index.isin(y.index).all()
-    ):
-        raise DataError(
-            f"X and y{of} have the same index in different orders. Pass y.loc[X.index] to match "
-            "rows by label, or y.to_numpy() to match them by position."
-        )
 
 
 def _match(

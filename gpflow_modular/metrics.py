@@ -1,12 +1,13 @@
 """Scores on held-out data. Each is a mean over rows, and skips targets that are NaN."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .data import read_data
 from .errors import ArgumentError, DataError
-from .inputs import Array, as_array, as_numbers
+from .inputs import Array, Table, as_array, as_numbers, as_table, check_alignment
 from .likelihoods import Bernoulli, Categorical
 from .likelihoods.heterogeneous import output_likelihoods
 from .predicts import Predicts
@@ -72,9 +73,21 @@ def _rows(model: Any, data: Any) -> tuple[Array, Array]:
     return rows.X, rows.Y
 
 
+def _in_order_of(y: object, values: object) -> Array:
+    """`values` as an array, with its columns matched to `y`'s by name if they have the same."""
+    if not isinstance(values, Table):
+        return as_array(values, "y")
+    check_alignment(y, values, "The targets and predictions")
+    order: Sequence[int] = range(values.shape[1])
+    if isinstance(y, Table) and y.names != values.names and sorted(y.names) == sorted(values.names):
+        order = [values.names.index(name) for name in y.names]
+    return np.array([as_numbers(values.columns[d], "y") for d in order]).T
+
+
 def _cells(*arrays: Any) -> list[Array]:
     """The cells where the first array is observed. `[N]` and `[N, 1]` are the same shape."""
-    found = [as_array(array, "y") for array in arrays]
+    tables = [as_table(array, "y") for array in arrays]
+    found = [_in_order_of(tables[0], own) for own in tables]
     shapes = [array.shape[:-1] if array.shape[1:] == (1,) else array.shape for array in found]
     if len(set(shapes)) > 1:
         raise DataError(f"The targets and predictions differ in shape: {shapes}.")

@@ -77,13 +77,25 @@ def test_dask_with_futures(client, local):
         gm.fit_modules(futures)
 
 
-def test_dask_with_parquet_partitions(client, local, tmp_path):
+def test_dask_with_futures_whose_keys_are_the_names(client, local):
+    modules = gm.fit_modules(
+        client.scatter({"north": PARTS[0], "south": PARTS[1]}), executor=client
+    )
+    assert [module.name for module in modules] == ["north", "south"]
+    assert_all_same(modules, local[:2])
+
+
+@pytest.mark.parametrize(
+    "split", [lambda frame: frame.to_delayed(), lambda frame: frame.partitions]
+)
+def test_dask_with_parquet_partitions(split, client, local, tmp_path):
     for k, (X, y) in enumerate(PARTS[:4]):
         pd.DataFrame({"x": X[:, 0], "level": y[:, 0]}).to_parquet(tmp_path / f"{k}.parquet")
     import dask.dataframe as dd
 
-    tables = dd.read_parquet(tmp_path).to_delayed()
-    modules = gm.fit_modules([(table[["x"]], table["level"]) for table in tables], executor=client)
+    tables = split(dd.read_parquet(tmp_path))
+    parts = [(table[["x"]], table["level"]) for table in tables]
+    modules = gm.fit_modules([*parts[:3], {"level": parts[3]}], executor=client)
     assert (modules[0].columns, modules[0].outputs) == (("x",), ("level",))
     assert_all_same(modules, local[:4])
 

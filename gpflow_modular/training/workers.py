@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pandas as pd
+
 from ..engine.threads import each
 from ..errors import ArgumentError, DataError
+from ..inputs import is_lazy
 
 # How long to wait for a task before checking that its worker is alive.
 _CHECK_SECONDS = 0.5
@@ -17,7 +20,7 @@ def remote_pieces(part: Any) -> list[Any]:
     if isinstance(part, tuple | list | dict):
         inside = part.values() if isinstance(part, dict) else part
         return [piece for own in inside for piece in remote_pieces(own)] if len(part) < 100 else []
-    return [part] if type(part).__module__.partition(".")[0] in ("dask", "distributed") else []
+    return [part] if is_lazy(part) or type(part).__module__.startswith("distributed.") else []
 
 
 class Workers:
@@ -56,12 +59,10 @@ class Workers:
             raise ArgumentError(
                 "Parts that are Dask objects need executor=dask.distributed.Client."
             )
-        from dask import delayed, is_dask_collection
-
         lazy = {
-            key: delayed(part)
+            key: _as_delayed(part)
             for key, part in parts.items()
-            if any(map(is_dask_collection, remote_pieces(part)))
+            if any(map(is_lazy, remote_pieces(part)))
         }
         parts = parts | dict(zip(lazy, self.executor.compute(list(lazy.values()))))
         futures = {key: remote_pieces(part) for key, part in parts.items()}
@@ -116,7 +117,7 @@ class _DaskTask:
         if isinstance(self.item, _DaskTask):
             item, self.homes = self.item.future, self.item.homes
         elif held := [future for part in self.item for future in remote_pieces(part)]:
-            item = self.item
+            item = [part if remote_pieces(part) else _Sealed(part) for part in self.item]
             self.homes = {min(own) for own in self.client.who_has(held).values() if own}
         else:
             item, self.homes = _Sealed(self.item), set()
@@ -132,9 +133,22 @@ class _DaskTask:
 
 @dataclass(frozen=True, eq=False)
 class _Sealed:
-    """Keeps Dask from searching a large local value for tasks."""
+    """Keeps Dask from searching a local value for tasks, and from taking a name for a key."""
 
     value: Any
+
+
+def _as_delayed(part: Any) -> Any:
+    """A part as one task. A Dask frame goes by its partitions: `delayed` cannot take every one."""
+    from dask import delayed
+
+    if isinstance(part, dict):
+        return delayed({key: _as_delayed(own) for key, own in part.items()})
+    if isinstance(part, tuple | list) and remote_pieces(part):
+        return delayed(tuple(map(_as_delayed, part)))
+    if hasattr(type(part), "map_partitions"):
+        return delayed(pd.concat)(part.to_delayed())
+    return delayed(part) if is_lazy(part) else part
 
 
 def _failure(future: Any) -> Exception | None:
@@ -147,7 +161,11 @@ def _failure(future: Any) -> Exception | None:
 
 def _unsealed(call: _Sealed, item: Any) -> Any:
     function, shared = call.value
-    return function(item.value if isinstance(item, _Sealed) else item, *shared)
+    return function(list(map(_opened, item)) if type(item) is list else _opened(item), *shared)
+
+
+def _opened(item: Any) -> Any:
+    return item.value if isinstance(item, _Sealed) else item
 
 
 def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
