@@ -9,6 +9,7 @@ import inspect
 from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from numbers import Real
 from typing import Any, TypeAlias
 
 import gpflow
@@ -23,8 +24,10 @@ from .inputs import Array
 Tree: TypeAlias = Any
 
 _TFP = (tfp.distributions.Distribution, tfp.bijectors.Bijector)
-_TFP_SWITCHES = {"name", "validate_args", "allow_nan_stats", "parameters"}
-_BUILT_BY_CALL = (*_TFP, NDiagGHQuadrature, HeteroskedasticTFPConditional, dict)
+_TFP_SWITCHES = {"name", "validate_args", "allow_nan_stats", "parameters", "kwargs_split_fn"}
+# The parameters of stock kernels and means that the engine reads itself. GPflow lets plain numbers
+# stand in for them.
+_READ_DIRECTLY = {"variance", "lengthscales", "W", "c", "A", "b"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,13 +58,18 @@ class Node:
 
 @dataclass(frozen=True)
 class Slot:
-    """The place of a parameter's array. `trainable` is None for a plain tensor."""
+    """The place of a parameter's array. `trainable` is None for a plain tensor or number.
+
+    `paused` marks a trainable parameter that the package holds still for one fit. A module has
+    none of those, so there `trainable` is what the user set.
+    """
 
     index: int
     transform: Node | None = None
     trainable: bool | None = True
     prior: Node | None = None
     prior_on: str = "constrained"
+    paused: bool = False
 
 
 @dataclass(frozen=True)
@@ -127,8 +135,8 @@ class Blueprint:
         return bind(part, lambda slot: _parameter(slot, self.values[slot.index]))
 
     def plain_tree(self) -> Tree:
-        """The tree without priors, bounds and trainability, which do not change a prediction."""
-        return _plain(self.tree, tuple(bool((value > 0).all()) for value in self.values))
+        """The tree as a module keeps it: with the user's priors, bounds and `trainable`."""
+        return _plain(self.tree)
 
     def with_values(self, changes: Mapping[int, Array]) -> "Blueprint":
         return Blueprint(self.tree, tuple(changes.get(i, v) for i, v in enumerate(self.values)))
@@ -143,19 +151,56 @@ def map_slots(tree: Tree, change: Callable[[Slot], Slot]) -> Tree:
 
 
 def holding(tree: Tree, slots: Container[int]) -> Tree:
-    """The tree with these slots not trainable."""
-    return map_slots(
-        tree, lambda s: replace(s, trainable=False) if s.trainable and s.index in slots else s
-    )
+    """The tree with these slots paused: not trainable in this fit."""
+
+    def pause(slot: Slot) -> Slot:
+        wanted = slot.trainable and slot.index in slots
+        return replace(slot, trainable=False, paused=True) if wanted else slot
+
+    return map_slots(tree, pause)
 
 
 @lru_cache(maxsize=256)
-def _plain(tree: Tree, positives: tuple[bool, ...]) -> Tree:
-    def reset(slot: Slot) -> Slot:
-        transform = POSITIVE if slot.transform and positives[slot.index] else None
-        return slot if slot.trainable is None else Slot(slot.index, transform)
+def _plain(tree: Tree) -> Tree:
+    def settle(slot: Slot) -> Slot:
+        slot = replace(slot, trainable=True, paused=False) if slot.paused else slot
+        # One spelling of "above 0" lets the same kernel from two sources have the same tree.
+        return replace(slot, transform=POSITIVE) if is_just_positive(slot) else slot
 
-    return map_slots(tree, reset)
+    return map_slots(tree, settle)
+
+
+def is_just_positive(slot: Slot) -> bool:
+    """Whether the transform says "above 0" and no more: no bound, and no prior depends on it."""
+    transform = slot.transform
+    return (
+        transform is not None
+        and transform.cls in (tfp.bijectors.Softplus, tfp.bijectors.Exp)
+        and all(part is None for _, part in transform.fields)
+        and not (slot.prior and slot.prior_on == "unconstrained")
+    )
+
+
+def inherits(thing: object, bases: type | tuple[type, ...], *methods: str) -> bool:
+    """Whether `thing` is one of `bases` and overrides none of these methods: by default, of all.
+
+    `isinstance` is too weak a test for a fast path, since a subclass may compute something else.
+    """
+    cls: type = type(thing)
+    return _inherits(cls, bases if isinstance(bases, tuple) else (bases,), methods)
+
+
+@lru_cache(maxsize=1024)
+def _inherits(cls: type, bases: tuple[type, ...], methods: tuple[str, ...]) -> bool:
+    def overrides(base: type, name: str) -> bool:
+        own, stock = (inspect.getattr_static(holder, name, None) for holder in (cls, base))
+        return own is not stock and (callable(stock) or isinstance(stock, property))
+
+    return any(
+        issubclass(cls, base)
+        and not any(overrides(base, name) for name in methods or set(dir(base)) - {"__init__"})
+        for base in bases
+    )
 
 
 def describe(thing: Any, sources: list[Any] | None = None) -> Blueprint:
@@ -168,12 +213,13 @@ def describe(thing: Any, sources: list[Any] | None = None) -> Blueprint:
         if id(item) not in slots:
             if isinstance(item, Value):
                 slot, array = item.slot, item.array
-            elif isinstance(item, gpflow.Parameter):
-                transform = item.transform
+            elif isinstance(item, tfp.util.TransformedVariable):  # as every Parameter is
+                transform, variable = item.bijector, item.pretransformed_input
                 transform = None if isinstance(transform, tfp.bijectors.Identity) else transform
-                prior, on = walk(item.prior, True), item.prior_on.value
-                slot = Slot(0, walk(transform, True), item.trainable, prior, on)
-                array = (item if transform else item.unconstrained_variable).numpy()
+                slot = Slot(0, walk(transform, True), variable.trainable)
+                if isinstance(item, gpflow.Parameter):
+                    slot = replace(slot, prior=walk(item.prior, True), prior_on=item.prior_on.value)
+                array = (item if transform else variable).numpy()
             else:
                 slot, array = Slot(0, None, getattr(item, "trainable", None)), item.numpy()
             slots[id(item)] = replace(slot, index=len(values))
@@ -182,15 +228,16 @@ def describe(thing: Any, sources: list[Any] | None = None) -> Blueprint:
         return slots[id(item)]
 
     def walk(item: Any, fixed: bool = False) -> Tree:
-        tensor = isinstance(item, tf.Tensor | tf.Variable | gpflow.Parameter)
+        tensor = isinstance(item, tf.Tensor | tf.Variable | tfp.util.DeferredTensor)
         if isinstance(item, Value) or (tensor and item.dtype.is_floating and not fixed):
             return place(item)
         if tensor or isinstance(item, np.ndarray):
             array = np.asarray(item)
+            array = array.astype(float) if array.dtype.kind == "f" else array
             return Fixed(array.dtype.str, array.shape, array.tobytes())
         if isinstance(item, np.generic) and not fixed:
             return item.item()
-        if isinstance(item, np.generic):  # TFP takes its dtype from these
+        if isinstance(item, np.generic | float) and fixed:  # TFP takes its dtype from these
             return walk(np.asarray(item))
         if isinstance(item, tuple):
             return tuple(walk(part, fixed) for part in item)
@@ -232,12 +279,25 @@ def bind(tree: Tree, fill: Callable[[Slot], Any] = lambda slot: slot) -> Any:
             return slice(*fields["items"])
         if item.cls is dict:
             return fields
-        if issubclass(item.cls, _BUILT_BY_CALL):
+        if item.cls is NDiagGHQuadrature:
+            return quadrature(**fields)
+        if (
+            issubclass(item.cls, (*_TFP, NDiagGHQuadrature))
+            or item.cls is HeteroskedasticTFPConditional
+        ):
             with tf.init_scope():
                 return item.cls(**fields)
         return sketch(item.cls, **fields)
 
     return make(tree)
+
+
+def quadrature(dim: int, n_gh: int) -> NDiagGHQuadrature:
+    """GPflow's Gauss-Hermite grid in float64, whatever its `default_float` is."""
+    with tf.init_scope():
+        grid = NDiagGHQuadrature(dim, n_gh)
+        grid.Z, grid.dZ = tf.cast(grid.Z, tf.float64), tf.cast(grid.dZ, tf.float64)
+    return grid
 
 
 def parts_of(tree: Tree) -> Iterator[Tree]:
@@ -250,8 +310,8 @@ def parts_of(tree: Tree) -> Iterator[Tree]:
 
 
 def holds(tree: Tree, cls: type) -> bool:
-    """Whether an object of this class is anywhere in the tree."""
-    return any(isinstance(part, Node) and part.cls is cls for part in parts_of(tree))
+    """Whether an instance of this class is anywhere in the tree."""
+    return any(isinstance(part, Node) and issubclass(part.cls, cls) for part in parts_of(tree))
 
 
 def slots_of(tree: Tree) -> tuple[Slot, ...]:
@@ -279,22 +339,35 @@ def _state(item: Any) -> Mapping[str, Any] | None:
     if isinstance(item, NDiagGHQuadrature):
         return {"dim": item.dim, "n_gh": item.n_gh}
     if type(item) is HeteroskedasticTFPConditional:
-        enclosed = inspect.getclosurevars(item.conditional_distribution).nonlocals
+        enclosed = inspect.getclosurevars(inspect.unwrap(item.conditional_distribution)).nonlocals
         return {
             "distribution_class": enclosed["distribution_class"],
             "scale_transform": item.scale_transform,
             "quadrature": item.quadrature,
         }
-    return attributes(item) if isinstance(item, tf.Module) else None
+    if not isinstance(item, tf.Module):
+        return None
+    state, stock = attributes(item), type(item).__module__.startswith("gpflow.")
+    if stock and not isinstance(item, gpflow.likelihoods.Likelihood):
+        for name in _READ_DIRECTLY.intersection(state):
+            if isinstance(state[name], Real | list | tuple | np.ndarray):
+                state[name] = Value(np.asarray(state[name], float), Slot(0, None, None))
+    return state
 
 
 def _parameter(slot: Slot, array: Array) -> Any:
     if slot.trainable is None:
         return tf.constant(array)
+    transform, prior = bind(slot.transform), bind(slot.prior)
+    if transform and not np.isfinite(free_value := transform.inverse(array)).all():
+        # Training can round a value onto its bound, where GPflow cannot make a parameter.
+        inward = np.sign(transform.forward(np.zeros(free_value.shape)) - array)
+        array = array + inward * np.maximum(1e-12 * np.abs(array), 1e-300)
     return gpflow.Parameter(
         array,
-        transform=bind(slot.transform),
-        prior=bind(slot.prior),
+        transform=transform,
+        prior=prior,
         prior_on=slot.prior_on,
         trainable=slot.trainable,
+        dtype=tf.float64,
     )

@@ -1,6 +1,7 @@
 """Kernels that the package adds, and the way it evaluates any kernel."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,20 @@ from check_shapes import inherit_check_shapes
 from gpflow import kernels
 from gpflow.base import TensorType
 
-from .blueprint import free, sketch
-from .errors import ArgumentError
+from .blueprint import attributes, free, inherits, sketch
+from .errors import ArgumentError, UnsupportedModelError
 from .inputs import Array
+
+# A stationary kernel that keeps these methods sees its inputs only through their differences.
+_DIFFERENCING = (
+    "__call__",
+    "slice",
+    "K",
+    "scale",
+    "scaled_squared_euclid_dist",
+    "scaled_difference_matrix",
+)
+_STATIONARY = kernels.IsotropicStationary, kernels.AnisotropicStationary
 
 
 class ModularCoregionalization(kernels.LinearCoregionalization):
@@ -83,18 +95,42 @@ def mixed(latents: list[kernels.Kernel], W: Array) -> ModularCoregionalization:
 
 def covariance(kernel: kernels.Kernel, X: tf.Tensor, X2: tf.Tensor | None = None) -> tf.Tensor:
     """`kernel(X, X2)` without `White` terms, which are noise, and exact far from the origin."""
-    if isinstance(kernel, kernels.base.ReducingCombination):
+    if inherits(kernel, (kernels.Sum, kernels.Product), "__call__"):
         return kernel._reduce([covariance(part, X, X2) for part in kernel.kernels])
-    if isinstance(kernel, Rescaled):
+    if type(kernel) is kernels.ChangePoints:
+        parts = [partial(covariance, part) for part in kernel.kernels]
+        return sketch(type(kernel), **attributes(kernel) | {"kernels": parts})(X, X2)
+    if type(kernel) is Rescaled:
         standard = kernel.standardise(X), kernel.standardise(X2)
         return kernel.variance * covariance(kernel.base, *standard)
-    if isinstance(kernel, kernels.White):
+    if inherits(kernel, kernels.White, "__call__", "K"):
         return tf.zeros_like(kernel(X, X2))
-    if isinstance(kernel, kernels.Stationary):
+    if inherits(kernel, _STATIONARY, *_DIFFERENCING):
         # Squared distances lose their digits when the inputs share a large offset.
         origin = tf.stop_gradient(X[..., :1, :])
-        X, X2 = X - origin, None if X2 is None else X2 - origin
+        return kernel(X - origin, None if X2 is None else X2 - origin)
+    if X2 is None and not type(kernel).__module__.startswith("gpflow."):
+        # A user's kernel may take no batch, and may add noise to one set of points but not to two.
+        shape = tf.shape(X)
+        sets = tf.reshape(X, [tf.reduce_prod(shape[:-2]), shape[-2], X.shape[-1] or shape[-1]])
+        each = tf.map_fn(lambda x: kernel(x, x), sets)
+        return tf.reshape(each, tf.concat([shape[:-1], shape[-2:-1]], 0))
     return kernel(X, X2)
+
+
+def check_mixing(kernel: kernels.Kernel | None) -> None:
+    """Refuse a multi-output kernel that does more than combine latents as its stock base does."""
+    known = (
+        ModularCoregionalization,
+        kernels.LinearCoregionalization,
+        kernels.SeparateIndependent,
+        kernels.SharedIndependent,
+    )
+    if isinstance(kernel, known) and not inherits(kernel, known):
+        raise UnsupportedModelError(
+            f"{type(kernel).__name__} overrides methods of a multi-output kernel, of which only "
+            "the latent kernels and W are used. Put the change in the latent kernels."
+        )
 
 
 def latent_kernels(kernel: kernels.Kernel, count: int) -> list[kernels.Kernel]:
@@ -124,11 +160,12 @@ def correlation(W: Array, variances: Array) -> Array:
 
 
 def _constant_variance(kernel: kernels.Kernel) -> float:
-    if isinstance(kernel, kernels.base.ReducingCombination):
+    if type(kernel) in (kernels.Sum, kernels.Product):
         parts = [_constant_variance(part) for part in kernel.kernels]
-        return float(np.sum(parts) if isinstance(kernel, kernels.Sum) else np.prod(parts))
-    kernel = getattr(kernel, "base_kernel", kernel)
-    if not isinstance(kernel, kernels.Stationary | kernels.Static):
+        return float(np.sum(parts) if type(kernel) is kernels.Sum else np.prod(parts))
+    if type(kernel) is kernels.Periodic:
+        return _constant_variance(kernel.base_kernel)
+    if not inherits(kernel, (kernels.Stationary, kernels.Static), "__call__", "K_diag"):
         raise ArgumentError(
             f"The variance of a {type(kernel).__name__} kernel depends on the input: "
             "call output_correlation(X)."

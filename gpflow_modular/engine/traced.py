@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import gpflow
 import numpy as np
 import tensorflow as tf
 from check_shapes.exceptions import ShapeMismatchError
@@ -65,7 +66,15 @@ def _trace(node: Node, method: Any, shapes: Any, count: int, gradient: bool, man
 
     def forward(arrays: Sequence[tf.Tensor]) -> Any:
         own = dict(zip(indices, arrays[count:]))
-        return method(computable(bind(node, lambda slot: own[slot.index])), *arrays[:count])
+        outputs = method(computable(bind(node, lambda slot: own[slot.index])), *arrays[:count])
+        # The inputs have any number of rows, so a known number comes from the object's own arrays.
+        for output in tf.nest.flatten(outputs):
+            if output.shape.rank and (output.shape[0] or 0) > 1:
+                raise UnsupportedModelError(
+                    f"This {node.cls.__name__} holds a value for each of {output.shape[0]} rows, "
+                    "so it cannot serve any others."
+                )
+        return outputs
 
     def one(arrays: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         if not gradient:
@@ -81,6 +90,15 @@ def _trace(node: Node, method: Any, shapes: Any, count: int, gradient: bool, man
 
     try:
         single = concrete(lambda *arrays: one(arrays), ())
+    except UnsupportedModelError:
+        raise
+    except TypeError as error:
+        if gpflow.default_float() is np.float64:
+            raise
+        raise UnsupportedModelError(
+            f"This {node.cls.__name__} computes in GPflow's default_float, and gpflow_modular in "
+            "float64. Call gpflow.config.set_default_float(numpy.float64) first."
+        ) from error
     except (ValueError, IndexError, ShapeMismatchError) as error:
         raise UnsupportedModelError(
             f"This {node.cls.__name__} does not fit inputs with {shapes[0][-1]} column(s): check "

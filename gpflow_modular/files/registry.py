@@ -8,6 +8,7 @@ import tensorflow_probability as tfp
 
 from .. import functions, kernels, likelihoods
 from ..errors import ArgumentError, UnregisteredClassError
+from .definitions import definition_of
 
 Registered = TypeVar("Registered")
 
@@ -38,12 +39,16 @@ _STOCK: dict[str, tuple[Any, str]] = {
     "tf": (tf.math, "exp sigmoid softplus square"),
     "tfp.bijectors": (
         tfp.bijectors,
-        "Chain Exp FillTriangular Identity Scale Shift Sigmoid SoftClip Softplus",
+        "Chain Exp FillTriangular Identity Invert Log NormalCDF Reciprocal Scale Shift Sigmoid "
+        "SoftClip SoftmaxCentered Softplus Softsign Square Tanh",
     ),
     "tfp.distributions": (
         tfp.distributions,
-        "Beta Cauchy Exponential Gamma HalfCauchy HalfNormal InverseGamma Laplace LogNormal Normal "
-        "StudentT TruncatedNormal Uniform",
+        "Beta Cauchy Chi Chi2 Exponential Gamma GeneralizedNormal GeneralizedPareto Gumbel "
+        "HalfCauchy HalfNormal HalfStudentT Horseshoe Independent InverseGamma InverseGaussian "
+        "Kumaraswamy Laplace Logistic LogitNormal LogLogistic LogNormal MultivariateNormalDiag "
+        "MultivariateNormalTriL Normal Pareto PERT StudentT TransformedDistribution Triangular "
+        "TruncatedCauchy TruncatedNormal Uniform VonMises Weibull",
     ),
     "kernels": (kernels, "ModularCoregionalization Rescaled"),
     "functions": (functions, "LocalNoise RescaledFunction Selected"),
@@ -56,6 +61,8 @@ _by_name: dict[str, Any] = {"list": list, "dict": dict, "slice": slice} | {
     for name in names.split()
 }
 _names: dict[Any, str] = {item: name for name, item in _by_name.items()}
+# What each registered name stood for when it was registered.
+_definitions: dict[str, object] = {}
 
 
 def register(cls: Registered) -> Registered:
@@ -64,11 +71,21 @@ def register(cls: Registered) -> Registered:
     Call it, or use it as a decorator, before saving and again before loading. The file keeps the
     class's name and the object's attributes: parameters, numbers, text, arrays, and lists of
     these or of other registered objects. Loading restores them without calling `__init__`.
+
+    One name stands for one definition: the same code can be registered again, and other code not.
     """
     if not callable(cls) or not getattr(cls, "__name__", "").isidentifier():
         raise ArgumentError(f"register takes a class or a named function, not {cls!r}.")
     if cls not in _names or _names[cls].startswith("user."):
         name = f"user.{cls.__name__}"  # type: ignore[attr-defined]
+        if _by_name.get(name) is not cls:
+            definition = definition_of(cls)
+            if _definitions.setdefault(name, definition) != definition:
+                raise ArgumentError(
+                    f"Another {name.removeprefix('user.')}, with other code, is registered, and "
+                    "files that name it would load as this one. Give this one another name. If it "
+                    "replaces the first, start Python again."
+                )
         _by_name[name], _names[cls] = cls, name
     return cls
 

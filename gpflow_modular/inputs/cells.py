@@ -45,11 +45,14 @@ def as_numbers(column: Any, what: str) -> Array:
         return _seconds(column, kind)
     if kind not in _NUMBERS and column.notna().any():
         # One stray cell makes a whole column text, so point to that cell and not to the first.
-        stray = column.notna() & pd.to_numeric(column.astype(str), errors="coerce").isna()
+        text = column.astype(str)
+        stray = column.notna() & pd.to_numeric(text, errors="coerce").isna()
+        stray &= pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True).isna()
         row = (stray if stray.any() else column.notna()).argmax()
         raise DataError(
             f"{what} holds {kind} values, not numbers or times: row {row} is "
-            f"{column.iloc[row]!r:.80}. Convert it, or leave it out."
+            f"{column.iloc[row]!r:.80}. Convert it, with pandas.to_numeric or to_datetime, or "
+            "leave it out."
         )
     return column.to_numpy(float, na_value=np.nan)
 

@@ -26,6 +26,8 @@ def read_inputs(X: Any, columns: Columns | None = None, what: str = "X") -> tupl
     names, index = columns.names if columns else None, None
     X = as_table(X, what, names)
     if isinstance(X, Table):
+        if not X.labels:
+            raise DataError(f"{what} has no columns. If it is from a file, check the separator.")
         cells, shape, index = X.columns, X.shape, X.index
         one_input = not columns or columns.count == 1
         if not X.is_series or (one_input and isinstance(X.labels[0], str)):

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+import tensorflow_probability as tfp
 from gpflow import likelihoods as stock
 
+from ..blueprint import describe, inherits
 from ..errors import DataError, listing
 from ..inputs import Array, as_numbers
 from .continuous import Beta, Gamma, HetGaussian
@@ -23,6 +25,8 @@ _SUPPORTS: list[tuple[Any, str, Callable[[Array], Array]]] = [
 ]
 # Their function is the location of y itself, in y's units.
 LOCATION = (stock.Gaussian, stock.StudentT)
+# A subclass that keeps these methods keeps its base's link.
+_MEAN = "_conditional_mean", "_predict_mean_and_var"
 
 
 def classes_of(likelihood: Any) -> dict[Any, float] | None:
@@ -66,23 +70,31 @@ def _read_classes(column: Any, classes: dict[Any, float], what: str) -> Array:
 
 def meaning(likelihood: Any) -> tuple[Any, ...]:
     """What the functions stand for. Modules can be merged only where this is equal."""
-    if isinstance(likelihood, LOCATION):
+    if inherits(likelihood, LOCATION, *_MEAN):
         return ("identity link",)
     link = getattr(likelihood, "invlink", getattr(likelihood, "scale_transform", None))
-    link = type(link) if isinstance(link, tf.Module) else link
-    if isinstance(likelihood, Bernoulli) or (
-        isinstance(likelihood, stock.Bernoulli) and link is tf.sigmoid
+    if inherits(likelihood, Bernoulli, "_odds") or (
+        inherits(likelihood, stock.Bernoulli, *_MEAN) and link is tf.sigmoid
     ):
         return "Bernoulli", "logit link", tuple(classes_of(likelihood) or ())
+    if type(likelihood) is stock.HeteroskedasticTFPConditional:
+        return type(likelihood), describe(likelihood).tree["distribution_class"], _link(link)
     edges = getattr(likelihood, "bin_edges", None)
-    traits = [link, classes_of(likelihood), None if edges is None else np.ravel(edges)]
-    known = [t if callable(t) else tuple(t) for t in traits if t is not None]
+    traits = [classes_of(likelihood), None if edges is None else np.ravel(edges)]
+    known = [*([] if link is None else [_link(link)]), *(tuple(t) for t in traits if t is not None)]
     return type(likelihood), *known, f"{function_count(likelihood)} function(s)"
+
+
+def _link(link: Any) -> Any:
+    """A bijector is known by its arguments too, and another object by its class."""
+    if isinstance(link, tfp.bijectors.Bijector):
+        return describe(link).tree
+    return type(link) if isinstance(link, tf.Module) else link
 
 
 def describe_meaning(likelihood: Any) -> str:
     traits = [
-        str(getattr(t, "__name__", t)).replace("inv_probit", "probit link")
+        str(getattr(getattr(t, "cls", t), "__name__", t)).replace("inv_probit", "probit link")
         for t in meaning(likelihood)
     ]
     name = type(likelihood).__name__

@@ -8,6 +8,7 @@ from gpflow.base import MeanAndVariance, TensorType
 from gpflow.likelihoods import Likelihood, MonteCarloLikelihood, SwitchedLikelihood
 
 from ..errors import ArgumentError, UnsupportedModelError, check_type
+from .levels import check_levels
 from .ordinal import computable
 
 
@@ -30,6 +31,7 @@ class HeterogeneousLikelihood(Likelihood):
             )
         for part in parts:
             check_likelihood(part)
+            check_levels(part, 1)
         super().__init__(None, sum(map(function_count, parts)), len(parts))
         self.likelihoods = parts
         self.names = tuple(map(str, likelihoods)) if named else None

@@ -7,7 +7,7 @@ from gpflow.base import TensorType
 from gpflow.likelihoods import Ordinal
 from gpflow.likelihoods.utils import inv_probit
 
-from ..blueprint import attributes, sketch
+from ..blueprint import attributes, inherits, sketch
 
 
 class _FiniteOrdinal(Ordinal):
@@ -26,5 +26,5 @@ class _FiniteOrdinal(Ordinal):
 
 def computable(likelihood: Any) -> Any:
     """The likelihood itself, or for an `Ordinal` a stand-in on the same parameters."""
-    stock = type(likelihood) is Ordinal
+    stock = inherits(likelihood, Ordinal)
     return sketch(_FiniteOrdinal, **attributes(likelihood)) if stock else likelihood

@@ -1,13 +1,13 @@
-"""Expectations over one Gaussian at a time, on GPflow's Gauss-Hermite grid."""
+"""Expectations over one Gaussian at a time, on a Gauss-Hermite grid."""
 
 from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
-from gpflow.quadrature.gauss_hermite import gh_points_and_weights
 from scipy.stats import kstwobign
 
-_POINTS = 20
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
+_WEIGHTS /= _WEIGHTS.sum()
 
 # A logistic variable is a normal one whose sd is twice a Kolmogorov variable. This is that mixture
 # on an even grid in log sd, which holds its relative accuracy out to log odds of 30.
@@ -23,11 +23,10 @@ def expect(
 
     `function` gets `f` with one more axis, last, for the grid.
     """
-    nodes, weights = gh_points_and_weights(_POINTS)
-    values = function(mean[..., None] + tf.sqrt(var)[..., None] * nodes)
+    values = function(mean[..., None] + tf.sqrt(var)[..., None] * _NODES)
     if log:
-        return tf.reduce_logsumexp(values + tf.math.log(weights), -1)
-    return tf.tensordot(values, weights, 1)
+        return tf.reduce_logsumexp(values + np.log(_WEIGHTS), -1)
+    return tf.tensordot(values, _WEIGHTS, 1)
 
 
 def mean_sigmoid(mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:

@@ -1,12 +1,13 @@
 """Put a model that was trained on standardised data back into raw units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tensorflow_probability as tfp
 from gpflow import functions, kernels
 
-from ..blueprint import Value, attributes, free, positive, sketch
+from ..blueprint import Value, attributes, bind, describe, free, is_just_positive, sketch
 from ..data import Dataset
 from ..engine.covariance import PROFILES
 from ..engine.structure import describe_gp
@@ -17,57 +18,20 @@ from ..kernels import Rescaled, latent_kernels, mixing_weights
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.families import LOCATION
 from ..snapshot import Snapshot
-
-
-@dataclass(frozen=True)
-class Scaler:
-    """`raw = offset + scale · scaled`, column by column."""
-
-    offset: Array
-    scale: Array
-    names: tuple[str, ...] | None = None
-
-    @classmethod
-    def read(cls, scaler: Any, count: int, what: str) -> "Scaler":
-        if scaler is None:
-            return cls(np.zeros(count), np.ones(count))
-        try:
-            if hasattr(scaler, "inverse_transform"):
-                return cls._probe(scaler, count)
-            offset, scale = (np.broadcast_to(np.ravel(a), count).astype(float) for a in scaler)
-            if not (np.isfinite([offset, scale]).all() and (scale > 0).all()):
-                raise ValueError("the scale must be positive and finite")
-        except (ValueError, TypeError) as error:
-            raise ArgumentError(
-                f"{what} must be a fitted affine scikit-learn scaler, or (offset, scale), for "
-                f"{count} column(s): {error}"
-            ) from None
-        return cls(offset, scale)
-
-    @classmethod
-    def _probe(cls, scaler: Any, count: int) -> "Scaler":
-        probes = np.outer([0, 1024, 0.3, -0.7], 1 + np.arange(count))
-        probes[2:] **= 3
-        raw = np.asarray(scaler.inverse_transform(probes.copy()), float)
-        offset, scale = raw[0], (raw[1] - raw[0]) / probes[1]
-        if not ((scale > 0).all() and np.allclose((raw - offset) / scale, probes, atol=1e-4)):
-            raise ValueError("it does not just shift and scale each column")
-        names = getattr(scaler, "feature_names_in_", None)
-        return cls(offset, scale, None if names is None else tuple(map(str, names)))
-
-    def __call__(self, scaled: Array) -> Array:
-        return self.offset + self.scale * scaled
+from .affine import Scaler
+from .proof import probe_points, prove_rescaling
 
 
 def in_raw_units(
     snapshot: Snapshot, data: Dataset | None, x_scaler: Any, y_scaler: Any
 ) -> tuple[Snapshot, Dataset | None]:
     structure, columns = snapshot.structure, snapshot.columns
-    x = Scaler.read(x_scaler, columns.count, "x_scaler")
-    y = Scaler.read(y_scaler, len(snapshot.outputs), "y_scaler")
-    if x.names and columns.names and x.names != columns.names:
+    probes = probe_points(snapshot)
+    x = Scaler.read(x_scaler, probes, "x_scaler")
+    y = Scaler.read(y_scaler, np.zeros((1, len(snapshot.outputs))), "y_scaler")
+    if x.names and columns.names not in (None, x.names, x.scaled_names):
         raise ArgumentError(f"x_scaler has the columns {x.names}, but data has {columns.names}.")
-    columns = replace(columns, names=columns.names or x.names)
+    columns = replace(columns, names=x.names or columns.names)
 
     kernel, mean, likelihood, inducing = snapshot.gp.sketch(snapshot.gp.tree)
     widths = [output.functions.stop - output.functions.start for output in structure.outputs]
@@ -76,7 +40,7 @@ def in_raw_units(
     gains = gain if W is None else np.ones(len(latents))
     latents = [_kernel(latent, x, own) for latent, own in zip(latents, gains)]
     if W is not None:
-        kernel.kernels, kernel.W = latents, free(gain[:, None] * W.array)
+        kernel.kernels, kernel.W = latents, _moved(W, gain[:, None])
     else:
         several = sketch(kernels.SeparateIndependent, _active_dims=slice(None), kernels=latents)
         kernel = several if len(latents) > 1 else latents[0]
@@ -93,7 +57,28 @@ def in_raw_units(
     jitter = snapshot.jitter
     jitter = jitter * gains[:, None] ** 2 if isinstance(jitter, np.ndarray) else jitter
     rows = data and Dataset(x(data.X), y(data.Y), columns, data.outputs)
-    return Snapshot(gp, jitter, snapshot.q, columns, snapshot.outputs), rows
+    result = Snapshot(gp, jitter, snapshot.q, columns, snapshot.outputs)
+    prove_rescaling(snapshot, result, x, y)
+    return result, rows
+
+
+def _moved(value: Value, gain: Any, shift: Any = 0.0) -> Value:
+    """`shift + gain · value`, with the value's bounds and prior moved along."""
+    slot, bijectors = value.slot, tfp.bijectors
+    moved = np.asarray(shift + gain * value.array)
+    if np.all(gain == 1) and not np.any(shift):
+        return Value(moved, slot)
+    change = bijectors.Chain(
+        [bijectors.Shift(np.float64(shift)), bijectors.Scale(np.float64(gain))]
+    )
+    on_free = slot.prior is not None and slot.prior_on == "unconstrained"
+    if on_free or (slot.transform and not is_just_positive(slot)):
+        links = [change, *([bind(slot.transform)] if slot.transform else [])]
+        slot = replace(slot, transform=describe(bijectors.Chain(links)).tree)
+    if slot.prior and not on_free:
+        prior = tfp.distributions.TransformedDistribution(bind(slot.prior), change)
+        slot = replace(slot, prior=describe(prior).tree)
+    return Value(moved, slot)
 
 
 def _kernel(kernel: Any, x: Scaler, gain: float) -> Any:
@@ -102,9 +87,9 @@ def _kernel(kernel: Any, x: Scaler, gain: float) -> Any:
         return sketch(kernels.Sum, _active_dims=kernel.active_dims, kernels=parts)
     if type(kernel) not in (*PROFILES, kernels.White):
         return Rescaled(kernel, x.offset, x.scale, np.array(gain**2))
-    own = attributes(kernel) | {"variance": positive(kernel.variance.array * gain**2)}
+    own = attributes(kernel) | {"variance": _moved(kernel.variance, gain**2)}
     if "lengthscales" in own:
-        own["lengthscales"] = positive(kernel.lengthscales.array * x.scale[kernel.active_dims])
+        own["lengthscales"] = _moved(kernel.lengthscales, x.scale[kernel.active_dims])
     return sketch(type(kernel), **own)
 
 
@@ -112,7 +97,7 @@ def _mean(mean: Any, x: Scaler, shift: Array, gain: Array) -> Any:
     if type(mean) is functions.Zero:
         return sketch(functions.Constant, c=free(shift)) if shift.any() else mean
     if type(mean) is functions.Constant:
-        return sketch(functions.Constant, c=free(shift + gain * mean.c.array))
+        return sketch(functions.Constant, c=_moved(mean.c, gain, shift))
     return RescaledFunction(mean, x.offset, x.scale, shift, gain)
 
 
@@ -131,8 +116,8 @@ def _likelihood(likelihood: Any, column: int, x: Scaler, shift: float, gain: flo
                 if part.array.size > 1 and isinstance(likelihood, LOCATION)
                 else part.array
             )
-            part = Value(own * factor, part.slot)
-        elif isinstance(part, float):
-            part *= float(factor)
+            part = _moved(Value(own, part.slot), factor)
+        elif isinstance(part, float | np.ndarray) and factor != 1:
+            part = part * float(factor)
         setattr(likelihood, name, part)
     return likelihood

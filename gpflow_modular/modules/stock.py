@@ -11,16 +11,20 @@ from gpflow import kernels, models
 from ..blueprint import Blueprint, free
 from ..data import Dataset, default_outputs
 from ..engine.bound import solve
-from ..engine.linalg import T
+from ..engine.covariance import Stationary
+from ..engine.linalg import T, diagonal
 from ..engine.prior import Jitter, Posterior, Prior
 from ..engine.structure import describe_gp, inducing_inputs, inducing_points, structure_of
 from ..errors import UnsupportedModelError
 from ..inputs import Array, Columns
-from ..kernels import ModularCoregionalization
+from ..kernels import ModularCoregionalization, check_mixing, mixing_weights
+from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import check_likelihood, declared_outputs
+from ..likelihoods.levels import check_levels, for_output, for_typical_row, level_shapes
 from ..snapshot import Snapshot
 from .assemble import row_blocks
 from .evidence import Evidence
+from .proof import prove_copy
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ def read_model(model: Any, with_data: bool) -> Trained:
 
 def whitened(prior: Prior, q_mu: Any, q_sqrt: Any, whiten: bool) -> Posterior:
     """GPflow's `q_mu` and `q_sqrt`, in any of their forms."""
-    mean, root = np.array(q_mu, float).T[None], np.array(q_sqrt, float)
+    mean, root = _floats(q_mu).T[None], _floats(q_sqrt)
     root = (np.tril(root) if root.ndim == 3 else root.T[..., None] * np.eye(len(root)))[None]
     if whiten:
         return Posterior(mean, root)
@@ -77,6 +81,11 @@ def _(model: models.svgp.SVGP_deprecated, with_data: bool) -> Trained:
 
 @read_model.register
 def _(model: models.sgpr.SGPR_deprecated, with_data: bool) -> Trained:
+    if isinstance(model, models.CGLB):
+        raise UnsupportedModelError(
+            "A CGLB predicts from all its rows, and not through its inducing points. Freeze a GPR "
+            "or an SGPR with its kernel and noise."
+        )
     X, Y = _own_data(model)
     gp = _describe(model, inducing_inputs(model.inducing_variable, Y.shape[1]))
     prior = Prior.of(gp, _stock_jitter(gp))
@@ -98,8 +107,9 @@ def _(model: models.vgp.VGP_deprecated, with_data: bool) -> Trained:
 def _(model: models.gpr.GPR_deprecated, with_data: bool) -> Trained:
     """An exact GP is a sparse one whose inducing values are the noisy targets, known for sure."""
     X, Y = _own_data(model)
-    gp = _describe(model, [free(X)] * Y.shape[1])
-    noise = np.broadcast_to(model.likelihood.conditional_variance(X, Y), Y.shape)
+    by_row = set(level_shapes(model.likelihood).values()) == {(len(X), 1)}
+    gp = _describe(model, [free(X)] * Y.shape[1], by_row)
+    noise = np.broadcast_to(model.likelihood.conditional_variance(*model.data), Y.shape)
     prior = Prior.of(gp, _stock_jitter(gp, noise.T))
     residual = Y.T - prior.structure.mean(prior.values, X[None], range(Y.shape[1]))[0]
     mean = (residual[:, :, None] @ T(np.stack(prior.whiteners, 1)))[:, :, 0]
@@ -107,23 +117,46 @@ def _(model: models.gpr.GPR_deprecated, with_data: bool) -> Trained:
     return _trained(model, gp, prior.jitter, q, data=(X, Y), on_rows=True)
 
 
-def _describe(model: Any, inducing: list[Any]) -> Blueprint:
-    check_likelihood(model.likelihood)
-    return describe_gp(model.kernel, model.mean_function, model.likelihood, inducing)
+def _describe(model: Any, inducing: list[Any], by_row: bool = False) -> Blueprint:
+    """:param by_row: whether the caller honours the likelihood's level for each row."""
+    kernel, likelihood = model.kernel, model.likelihood
+    check_mixing(kernel)
+    check_likelihood(likelihood)
+    if by_row:
+        likelihood = for_typical_row(likelihood)
+    outputs = len(inducing) if (W := mixing_weights(kernel)) is None else len(_floats(W))
+    check_levels(likelihood, outputs)
+    # Only the engine's own Gaussian picks out each output's level by itself.
+    if level_shapes(likelihood) and type(likelihood) is not gpflow.likelihoods.Gaussian:
+        parts = [for_output(likelihood, d, outputs) for d in range(outputs)]
+        likelihood = HeterogeneousLikelihood(parts)
+    return describe_gp(kernel, model.mean_function, likelihood, inducing)
+
+
+def _floats(tensor: Any) -> Array:
+    return np.asarray(tensor).astype(float)
 
 
 def _own_data(model: Any) -> tuple[Array, Array]:
-    return np.array(model.data[0], float), np.array(model.data[1], float)
+    return _floats(model.data[0]), _floats(model.data[1])
 
 
 def _stock_jitter(gp: Blueprint, added: Any = None) -> Array:
-    """What GPflow puts on the diagonal of `K_ZZ`: an absolute jitter, and any `White` term."""
-    Z = [gp.values[slot] for slot in structure_of(gp).inducing]
-    few = Prior.of(
-        gp.with_values({slot: gp.values[slot][:1] for slot in structure_of(gp).inducing}), 1.0
-    )
-    added = gpflow.default_jitter() if added is None else added
-    return np.zeros((len(Z), len(Z[0]))) + few.white().T + added
+    """What GPflow puts on the diagonal of `K_ZZ`: an absolute jitter, and any noise in the kernel.
+
+    That noise is in a point's variance, but not in its covariance with a copy of itself.
+    """
+    structure, values = structure_of(gp), [value[None] for value in gp.values]
+    noise = []
+    for covariance, slot in zip(structure.covariances, structure.inducing):
+        Z = values[slot]
+        covariance.check(values, Z.shape[-1])
+        own = np.zeros(Z.shape[1])
+        if not isinstance(covariance, Stationary):
+            smooth = diagonal(covariance.between(values, Z, Z)[0].copy())
+            own = np.maximum(covariance.diagonal(values, Z)[0] - smooth, 0)[0]
+        noise.append(own)
+    return np.array(noise) + (gpflow.default_jitter() if added is None else added)
 
 
 def _trained(model: Any, gp: Blueprint, jitter: Jitter, q: Posterior, **facts: Any) -> Trained:
@@ -132,6 +165,6 @@ def _trained(model: Any, gp: Blueprint, jitter: Jitter, q: Posterior, **facts: A
         declared_outputs(model.likelihood),
     )
     count = len(Snapshot(gp, jitter, q, columns, ()).structure.outputs)
-    return Trained(
-        Snapshot(gp, jitter, q, columns, names or default_outputs(count)), names, **facts
-    )
+    snapshot = Snapshot(gp, jitter, q, columns, names or default_outputs(count))
+    prove_copy(model, snapshot)
+    return Trained(snapshot, names, **facts)

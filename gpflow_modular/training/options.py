@@ -6,10 +6,12 @@ import gpflow
 from gpflow import kernels
 
 from ..engine.structure import inducing_inputs
-from ..errors import ArgumentError, check_count, check_type
+from ..errors import ArgumentError, UnsupportedModelError, check_count, check_type
 from ..inputs import Array, Columns, read_inputs
+from ..kernels import check_mixing
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import check_likelihood
+from ..likelihoods.levels import ROW_LEVELS, has_row_levels
 
 
 def check_parts(kernel: Any, mean_function: Any, likelihood: Any) -> Any:
@@ -19,6 +21,11 @@ def check_parts(kernel: Any, mean_function: Any, likelihood: Any) -> Any:
     if isinstance(likelihood, list | tuple | dict):
         likelihood = HeterogeneousLikelihood(likelihood)
     check_likelihood(likelihood)
+    if has_row_levels(likelihood):
+        raise UnsupportedModelError(
+            f"This {type(likelihood).__name__} likelihood has a value for each row. {ROW_LEVELS}"
+        )
+    check_mixing(kernel)
     return likelihood
 
 

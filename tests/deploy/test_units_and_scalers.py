@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from deploy_cases import GRID, assert_same, rmse, table, wave
-from sklearn import preprocessing
+from sklearn import compose, pipeline, preprocessing
 
 import gpflow_modular as gm
 
@@ -116,6 +116,14 @@ def test_a_scaled_module_predicts_as_its_source_unscaled(scaler, kernel, mean, l
         preprocessing.PowerTransformer().fit(np.exp(wave()[0])),
         preprocessing.QuantileTransformer(n_quantiles=20).fit(wave()[0]),
         preprocessing.StandardScaler().fit(table()[0]),
+        preprocessing.MinMaxScaler(clip=True).fit(wave()[0]),
+        *(
+            pipeline.make_pipeline(
+                preprocessing.FunctionTransformer(step), preprocessing.StandardScaler()
+            ).fit(wave()[0])
+            for step in (np.log, np.log1p, np.abs, np.round, np.negative)
+        ),
+        compose.make_column_transformer((preprocessing.StandardScaler(), [1])).fit(np.eye(2)),
         (0.0, 0.0),
         (np.nan, 1.0),
         3.0,
@@ -125,6 +133,45 @@ def test_a_scaler_that_cannot_be_undone_is_refused(scaler):
     X, y = wave(rows=20)
     with pytest.raises(gm.ArgumentError, match="x_scaler must be"):
         gm.freeze(gpflow.models.GPR((X, y[:, None]), gpflow.kernels.RBF()), x_scaler=scaler)
+
+
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+def test_a_scaler_that_may_count_ticks_of_time_is_refused(unit):
+    X, y = wave(rows=20)
+    times = pd.DataFrame({"at": naive(np.round(1e6 * X[:, 0])).as_unit(unit)})
+    scaler = preprocessing.StandardScaler().fit(times)
+    model = gpflow.models.GPR((scaler.transform(times), y[:, None]), gpflow.kernels.RBF())
+    with pytest.raises(gm.ArgumentError, match="column 'at'.*Unix seconds"):
+        gm.freeze(model, x_scaler=scaler)
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_a_column_transformer_may_move_pass_and_drop_columns(output):
+    X, y = table(rows=40)
+    X = X.assign(note="text", task=np.arange(40) % 3, dose=1e9 + 60 * X.dose)
+    scaler = compose.make_column_transformer(
+        (preprocessing.MinMaxScaler(), ["dose"]), ("passthrough", ["age", "task"])
+    )
+    scaled = scaler.set_output(transform=output).fit_transform(X)
+    k = gpflow.kernels
+    tasks = k.Coregion(3, 1, active_dims=[2])
+    data = np.asarray(scaled, float), y.to_numpy()[:, None]
+    model = gpflow.models.GPR(data, k.Matern32(active_dims=[0, 1]) * tasks)
+    module = gm.freeze(model, (scaled, y), x_scaler=scaler)
+    assert module.columns == ("dose", "age", "task")
+    assert_same(module.predict_y(X), model.predict_y(data[0]), 1e-6)
+
+
+def test_a_likelihood_that_cannot_be_put_into_raw_units_is_refused():
+    class Rising(gpflow.likelihoods.Gaussian):
+        def _variance(self, X):
+            return self.variance + X[..., :1] ** 2
+
+    X, y = wave(rows=20)
+    model = gpflow.models.GPR((X, y[:, None]), gpflow.kernels.RBF(), likelihood=Rising())
+    for scalers in {"x_scaler": (1, 2)}, {"y_scaler": (1, 2)}:
+        with pytest.raises(gm.UnsupportedModelError, match="In raw units.*predict_y"):
+            gm.freeze(model, **scalers)
 
 
 def test_counts_take_no_target_scaler():

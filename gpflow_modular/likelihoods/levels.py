@@ -1,0 +1,78 @@
+"""Stock likelihoods whose noise level, shape or exposure is an array and not one number."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gpflow import likelihoods as stock
+
+from ..blueprint import Value, describe
+from ..errors import UnsupportedModelError
+from ..inputs import Array
+
+# GPflow broadcasts each of these against the targets, `[rows, outputs]`.
+_LEVELS = {
+    stock.Gaussian: ("variance", "scale"),
+    stock.StudentT: ("scale", "df"),
+    stock.Gamma: ("shape",),
+    stock.Beta: ("scale",),
+    stock.Poisson: ("binsize",),
+    stock.Ordinal: ("sigma",),
+}
+ROW_LEVELS = (
+    "Values for each row cannot be matched to other rows, so they are honoured only where a stock "
+    "GPR is frozen, in the shape [rows, 1]."
+)
+
+
+def level_shapes(likelihood: stock.Likelihood) -> dict[str, tuple[int, ...]]:
+    """The shape of each level that has several values, in a likelihood or a sketch of one."""
+    names = next((own for cls, own in _LEVELS.items() if isinstance(likelihood, cls)), ())
+    levels = {name: getattr(likelihood, name) for name in names}
+    shapes = {name: tuple(getattr(_bare(level), "shape", ())) for name, level in levels.items()}
+    return {name: shape for name, shape in shapes.items() if np.prod(shape) > 1}
+
+
+def has_row_levels(likelihood: stock.Likelihood) -> bool:
+    return any(len(shape) > 1 and shape[0] > 1 for shape in level_shapes(likelihood).values())
+
+
+def check_levels(likelihood: stock.Likelihood, outputs: int) -> None:
+    """Refuse a level that is neither one number nor one for each output."""
+    for name, shape in level_shapes(likelihood).items():
+        if shape not in ((outputs,), (1, outputs)):
+            raise UnsupportedModelError(
+                f"The {type(likelihood).__name__} likelihood's {name} has shape {list(shape)}, but "
+                f"serves {outputs} output(s). For a value for each output, give a list of "
+                f"likelihoods. {ROW_LEVELS}"
+            )
+
+
+def for_output(likelihood: stock.Likelihood, output: int, outputs: int) -> Any:
+    """A sketch of the likelihood of one of several outputs."""
+    check_levels(likelihood, outputs)
+    return _with_levels(likelihood, lambda level, _: level.ravel()[output])
+
+
+def for_typical_row(likelihood: stock.Likelihood) -> Any:
+    """A sketch in which the mean over rows stands for each row's own level."""
+
+    def mean(level: Array, name: str) -> Array:
+        power = 2 if name == "scale" else 1  # variances add, and sds do not
+        return np.mean(level**power) ** (1 / power)
+
+    return _with_levels(likelihood, mean)
+
+
+def _with_levels(likelihood: stock.Likelihood, pick: Callable[[Array, str], Array]) -> Any:
+    blueprint = describe(likelihood)
+    own = blueprint.sketch(blueprint.tree)
+    for name in level_shapes(own):
+        level = getattr(own, name)
+        array = np.asarray(pick(_bare(level), name))
+        setattr(own, name, Value(array, level.slot) if isinstance(level, Value) else array)
+    return own
+
+
+def _bare(level: object) -> Any:
+    return level.array if isinstance(level, Value) else level
