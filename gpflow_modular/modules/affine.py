@@ -53,6 +53,10 @@ class Scaler:
             own._check_not_ticks(own(scaled))
         return own
 
+    @property
+    def changes_nothing(self) -> bool:
+        return not self.offset.any() and bool((self.scale == 1).all())
+
     def __call__(self, scaled: Array) -> Array:
         return self.offset + self.scale * scaled
 

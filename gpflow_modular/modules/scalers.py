@@ -33,33 +33,35 @@ def in_raw_units(
         raise ArgumentError(f"x_scaler has the columns {x.names}, but data has {columns.names}.")
     columns = replace(columns, names=x.names or columns.names)
 
-    kernel, mean, likelihood, inducing = snapshot.gp.sketch(snapshot.gp.tree)
-    widths = [output.functions.stop - output.functions.start for output in structure.outputs]
-    shift, gain = np.repeat(y.offset, widths), np.repeat(y.scale, widths)
-    latents, W = latent_kernels(kernel, len(inducing)), mixing_weights(kernel)
-    gains = gain if W is None else np.ones(len(latents))
-    latents = [_kernel(latent, x, own) for latent, own in zip(latents, gains)]
-    if W is not None:
-        kernel.kernels, kernel.W = latents, _moved(W, gain[:, None])
-    else:
-        several = sketch(kernels.SeparateIndependent, _active_dims=slice(None), kernels=latents)
-        kernel = several if len(latents) > 1 else latents[0]
-
     parts = [
         _likelihood(snapshot.gp.sketch(output.node), output.column, x, y.offset[d], y.scale[d])
         for d, output in enumerate(structure.outputs)
     ]
-    likelihood = HeterogeneousLikelihood(parts) if len(parts) > 1 else parts[0]
+    widths = [output.functions.stop - output.functions.start for output in structure.outputs]
+    f = Scaler(np.repeat(y.offset, widths), np.repeat(y.scale, widths))
+    raw = replace(rescaled(snapshot, x, f, parts), columns=columns)
+    prove_rescaling(snapshot, raw, x, y)
+    return raw, data and replace(data, X=x(data.X), Y=y(data.Y), columns=columns)
+
+
+def rescaled(snapshot: Snapshot, x: Scaler, f: Scaler, likelihoods: list[Any]) -> Snapshot:
+    """The GP of `f(function)` over `x(input)`, with these likelihoods for its outputs."""
+    kernel, mean, _, inducing = snapshot.gp.sketch(snapshot.gp.tree)
+    latents, W = latent_kernels(kernel, len(inducing)), mixing_weights(kernel)
+    gains = f.scale if W is None else np.ones(len(latents))
+    latents = [_kernel(latent, x, own) for latent, own in zip(latents, gains)]
+    if W is not None:
+        kernel.kernels, kernel.W = latents, _moved(W, f.scale[:, None])
+    else:
+        several = sketch(kernels.SeparateIndependent, _active_dims=slice(None), kernels=latents)
+        kernel = several if len(latents) > 1 else latents[0]
+    likelihood = HeterogeneousLikelihood(likelihoods) if len(likelihoods) > 1 else likelihoods[0]
     raw = {id(Z): free(x(Z.array)) for Z in inducing}
-    gp = describe_gp(
-        kernel, _mean(mean, x, shift, gain), likelihood, [raw[id(Z)] for Z in inducing]
-    )
+    mean = _mean(mean, x, f.offset, f.scale)
+    gp = describe_gp(kernel, mean, likelihood, [raw[id(Z)] for Z in inducing])
     jitter = snapshot.jitter
     jitter = jitter * gains[:, None] ** 2 if isinstance(jitter, np.ndarray) else jitter
-    rows = data and Dataset(x(data.X), y(data.Y), columns, data.outputs)
-    result = Snapshot(gp, jitter, snapshot.q, columns, snapshot.outputs)
-    prove_rescaling(snapshot, result, x, y)
-    return result, rows
+    return replace(snapshot, gp=gp, jitter=jitter)
 
 
 def _moved(value: Value, gain: Any, shift: Any = 0.0) -> Value:
@@ -82,6 +84,8 @@ def _moved(value: Value, gain: Any, shift: Any = 0.0) -> Value:
 
 
 def _kernel(kernel: Any, x: Scaler, gain: float) -> Any:
+    if x.changes_nothing and gain == 1:
+        return kernel
     if type(kernel) is kernels.Sum:
         parts = [_kernel(part, x, gain) for part in kernel.kernels]
         return sketch(kernels.Sum, _active_dims=kernel.active_dims, kernels=parts)
@@ -98,6 +102,8 @@ def _mean(mean: Any, x: Scaler, shift: Array, gain: Array) -> Any:
         return sketch(functions.Constant, c=free(shift)) if shift.any() else mean
     if type(mean) is functions.Constant:
         return sketch(functions.Constant, c=_moved(mean.c, gain, shift))
+    if type(mean) is functions.Linear and x.changes_nothing:
+        return sketch(functions.Linear, A=_moved(mean.A, gain), b=_moved(mean.b, gain, shift))
     return RescaledFunction(mean, x.offset, x.scale, shift, gain)
 
 

@@ -107,6 +107,8 @@ def test_a_scaled_module_predicts_as_its_source_unscaled(scaler, kernel, mean, l
     assert module.columns == ("age", "dose")
     assert_same(module.predict_y(X), (240 + 15 * scaled_mean, 225 * scaled_var), 1e-6)
     assert module.elbo == pytest.approx(model.elbo(data).numpy() - 200 * np.log(15))
+    targets_only = gm.freeze(model, data, y_scaler=(240, 15))
+    assert_same(targets_only.predict_y(data[0]), module.predict_y(X), 1e-6)
 
 
 @pytest.mark.parametrize(
