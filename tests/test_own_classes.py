@@ -222,6 +222,7 @@ def test_a_gprs_noise_for_each_row_weighs_its_rows(tmp_path):
     for own in module, meta:
         assert_same(own, model, atol=5e-3)
     assert module.likelihood.variance.numpy() == pytest.approx(variances.mean())
+    assert not module.likelihood.variance.trainable
 
 
 @pytest.mark.parametrize("shape", [(60,), (60, 1)])

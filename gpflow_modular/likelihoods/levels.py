@@ -1,6 +1,7 @@
 """Stock likelihoods whose noise level, shape or exposure is an array and not one number."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -61,7 +62,11 @@ def for_typical_row(likelihood: stock.Likelihood) -> Any:
         power = 2 if name == "scale" else 1  # variances add, and sds do not
         return np.mean(level**power) ** (1 / power)
 
-    return _with_levels(likelihood, mean)
+    own = _with_levels(likelihood, mean)
+    for name in level_shapes(likelihood):
+        if isinstance(level := getattr(own, name), Value):  # it is known, and not learned
+            level.slot = replace(level.slot, trainable=False)
+    return own
 
 
 def _with_levels(likelihood: stock.Likelihood, pick: Callable[[Array, str], Array]) -> Any:
