@@ -63,9 +63,11 @@ class Problems:
         self, values: Values, which: Array, gradient: bool = False, tolerance: float | None = None
     ) -> tuple[Prior, Solution]:
         prior = Prior(self.structure, values, self.jitter)
-        memory = self.memory and [f if f is None else f[which] for f in self.memory]
         limit = self.tolerance[which] if tolerance is None else tolerance
-        return prior, solve(prior, self.blocks_of(which), memory, limit, gradient)
+        return prior, solve(prior, self.blocks_of(which), self.memory_of(which), limit, gradient)
+
+    def memory_of(self, which: Array) -> Memory | None:
+        return self.memory and [f if f is None else f[which] for f in self.memory]
 
     def blocks_of(self, which: Array) -> Sequence[Block]:
         whole = len(which) == len(self.tolerance)
@@ -77,6 +79,8 @@ class Found:
     values: list[Array]
     objective: Array
     converged: Array
+    # The objective without its priors.
+    bound: Array
 
 
 def search(
@@ -92,7 +96,8 @@ def search(
     coordinates = Coordinates(tree, starts[0], hints)
     everyone = np.arange(len(tolerance))
     if not coordinates.axes:
-        return Found(list(starts[0]), np.zeros(len(everyone)), np.ones(len(everyone), bool))
+        nothing = np.zeros(len(everyone))
+        return Found(list(starts[0]), nothing, np.ones(len(everyone), bool), nothing)
 
     def objective(x: Array, which: Array, gradient: bool = True) -> tuple[Array, Array, Accept]:
         bound, gradients, accept = evaluate(coordinates.decode(x, which), which, gradient)
@@ -108,4 +113,5 @@ def search(
     x, best, converged = maximise(
         objective, x, coordinates.reach(), tolerance, patience, maxiter, on_step
     )
-    return Found(coordinates.decode(x, everyone), best, converged)
+    bound = best - coordinates.pull(x, everyone, {})[0]
+    return Found(coordinates.decode(x, everyone), best, converged, bound)

@@ -7,15 +7,25 @@ import numpy as np
 
 from ..data import Dataset
 from ..engine.blocks import Site
-from ..engine.structure import Output
+from ..engine.structure import Output, Structure
 from ..errors import DisclosureError
-from ..inputs import Array
+from ..inputs import Array, spread
+from ..likelihoods.families import classes_of
 from ..snapshot import Snapshot
 from .risks import Risk, RiskKind
+from .standouts import LEAST_ROWS, Reader, Repeats, linear_leverage, shadows, usual_range
 
-LEAST_ROWS = 5
 MOST_LEVERAGE = 0.9
+# A reader can guess a far row's input, and the prediction there holds this share of its target.
+MOST_FAR_LEVERAGE = 0.5
+# The share of a sum over the targets that one row may hold.
+MOST_SHARE = 0.9
+# "On a row" is within this share of each column's range.
 NEAR = 1e-6
+# The others' sds from their mean at which a target stands out, and at which it is past any tail.
+_OUTLYING_SDS, _WILD_SDS = 5, 100
+# Counts, amounts and heavy tails are skewed by nature, so their largest must also be this far out.
+_SKEWED_SDS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +41,14 @@ class Release:
     leverage: Array
     # Makes the GP that the file predicts with, for the few checks that need it.
     source: Callable[[], Snapshot]
-    # Whether `Z` is already known to give back no row.
+    # Whether the points and the leverages are already known to give back no row.
     off_rows: bool = False
 
 
-def _shadows(points: Array, X: Array) -> tuple[Array, Array, Array]:
-    """`points` and the rows `X` along a slanted line, and the most that "on a row" spans there."""
-    extent, slant = np.ptp(X, axis=-2)[..., None], np.sqrt(np.arange(2, 2 + X.shape[-1]))[:, None]
-    direction, origin = slant / np.where(extent > 0, extent, np.inf), X[..., :1, :]
-    own, rows = (((p - origin) @ direction)[..., 0] for p in (points, X))
-    return own, rows, 1.001 * NEAR * slant.sum()
+def _shadows(points: Array, X: Array) -> tuple[Array, Array, float]:
+    """`points` and the rows `X` along one line, and the most that "on a row" spans there."""
+    own, rows = shadows(X, points, X)
+    return own, rows, 2 * NEAR * X.shape[-1]
 
 
 def might_expose(Z: Array, X: Array) -> Array:
@@ -61,19 +69,110 @@ def exposing(Z: Array, X: Array) -> Array:
     return found
 
 
+def row_groups(data: Dataset) -> Array:
+    """A label for each row, which the few rows that may be one person's share.
+
+    Equal inputs are taken for repeated visits. On a full grid they are the replicates of a design,
+    unless their targets are equal too.
+    """
+    X, holes = data.X, np.isnan(data.Y)
+    repeats = Repeats.of(np.hstack([X, holes]) if holes.any() else X)
+    if repeats.count.max() > 1 and Repeats.of(X).on_grid:
+        entries = Repeats.of(np.hstack([X, holes, np.nan_to_num(data.Y)]))
+        return np.where(repeats.count < LEAST_ROWS, entries.first, np.arange(len(X)))
+    return repeats.groups
+
+
+def by_group(groups: Array, leverage: Array) -> Array:
+    """Each row's group's leverage: entering a row twice halves its own, but hides nothing."""
+    return np.bincount(groups, leverage)[groups]
+
+
+def far_groups(X: Array) -> list[Array]:
+    """The rows beyond each end of each column's usual range."""
+    low, high = usual_range(X)
+    beyond = np.hstack([low > X, high < X])
+    return [np.flatnonzero(column) for column in beyond.T[beyond.any(0)]]
+
+
 def risks_of(release: Release) -> tuple[Risk, ...]:
     """Why a file could give back the rows."""
-    risks, Z = [], release.Z
-    if not release.off_rows and (count := exposing(Z, release.data.X).sum()):
+    risks, Z, data = [], release.Z, release.data
+    if not release.off_rows and (count := _points_on_rows(Z, data.X)):
         risks.append(Risk(RiskKind.POINT_ON_ROW, f"{count} inducing point(s) sit on a row"))
-    observed = np.sum(~np.isnan(release.data.Y), 0)
+    observed = len(data.Y) - np.isnan(data.Y).sum(0)
     if (fewest := observed[observed > 0].min()) < LEAST_ROWS * len(Z):
         text = f"it has {fewest} rows for {len(Z)} inducing points, fewer than {LEAST_ROWS}"
         risks.append(Risk(RiskKind.FEW_ROWS, f"{text} for each"))
-    if count := np.count_nonzero(release.leverage > MOST_LEVERAGE):
-        text = f"{count} isolated row(s) have a leverage above {MOST_LEVERAGE}"
+    if not release.off_rows and (count := _isolated_rows(release)):
+        text = f"{count} isolated row(s) have so much leverage that their targets can be read"
         risks.append(Risk(RiskKind.LEVERAGE, text))
+    for d, name in enumerate(data.outputs):
+        if observed[d] >= LEAST_ROWS and _has_dominant_target(release, d, observed[d]):
+            text = f"one row dominates the targets of {name!r}, so its value can be read"
+            risks.append(Risk(RiskKind.DOMINANT_TARGET, text))
     return tuple(risks)
+
+
+def _points_on_rows(Z: Array, X: Array) -> int:
+    if count := np.count_nonzero(exposing(Z, X)):
+        return int(count)
+    reader = Reader.of(X)
+    return reader.telling_hits(Z) if reader else 0
+
+
+def may_isolate(leverage: Array, structure: Structure) -> Array:
+    """A quick first look at a batch: False where no group of up to four rows can be isolated."""
+    return ((LEAST_ROWS - 1) * leverage.max(-1) > MOST_FAR_LEVERAGE) | _has_slopes(structure)
+
+
+def _has_slopes(structure: Structure) -> bool:
+    return structure.mean.slot is None and not structure.mean.zero
+
+
+def _isolated_rows(release: Release) -> int:
+    X, leverage, structure = release.data.X, release.leverage, release.source().structure
+    if not may_isolate(leverage, structure):
+        return 0
+    exposed = by_group(row_groups(release.data), leverage) > MOST_LEVERAGE
+    if (far := far_groups(X)) and _has_slopes(structure):
+        # A mean's slopes fit a far row too, which no site's leverage shows.
+        leverage = np.maximum(leverage, linear_leverage(X))
+    for rows in far:
+        exposed[rows] |= leverage[rows].sum() > MOST_FAR_LEVERAGE
+    return int(np.count_nonzero(exposed))
+
+
+def _has_dominant_target(release: Release, d: int, count: int) -> bool:
+    """Whether one row, however often it was entered, all but decides a sum that the file holds."""
+    output, X, y = release.outputs[d], release.data.X, release.data.Y[:, d]
+    if len(y) > count:
+        X, y = X[~np.isnan(y)], y[~np.isnan(y)]
+    squares = (y - y.sum() / count) ** 2
+    worst, total = squares.argmax(), squares.sum()
+    own = y == y[worst]
+    # Most parts end here: this is about the least share of a target that stands out.
+    if np.count_nonzero(own) * squares[worst] <= total / (1.3 + count / _OUTLYING_SDS**2):
+        return False
+    own[own] = (X[own] == X[worst]).all(1)
+    if own.sum() >= LEAST_ROWS or own.all() or classes_of(output.likelihood):
+        return False
+    gap, sd = abs(y[worst] - y[~own].mean()), spread(y[~own, None])[0]
+    if squares[own].sum() > MOST_SHARE * total:
+        return bool(output.noise or gap > _SKEWED_SDS * (sd or 1))
+    # In a small part the row drags the mean along, and so its share understates it.
+    if gap > _WILD_SDS * sd > 0:
+        return True
+    if not output.noise or gap < _OUTLYING_SDS * sd:
+        return False
+    source = release.source()
+
+    def residual_squares(rows: Array) -> float:
+        return np.sum((y[rows] - source.predict_f(X[rows])[0][:, output.functions.start]) ** 2)
+
+    # A few of the other rows nearly always settle it.
+    allowed, others = residual_squares(own) * (1 / MOST_SHARE - 1), np.flatnonzero(~own)
+    return all(residual_squares(rows) < allowed for rows in (others[:32], others))
 
 
 def guard(what: str, risks: Iterable[str], allow_disclosure: bool) -> None:

@@ -1,52 +1,85 @@
-"""Train parts of one shape together, and freeze them."""
+"""Train parts of one shape together."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
 from ..data import Dataset
 from ..engine.blocks import BATCH_ENTRIES, BLOCK_ENTRIES, Rows, block_length
-from ..engine.bound import solve, unexplained
+from ..engine.bound import unexplained
 from ..engine.coordinates import HELD
 from ..engine.linalg import padded_size
 from ..engine.prior import Prior
 from ..engine.search import Problems, search
-from ..engine.structure import Structure, structure_of
-from ..engine.threads import each
+from ..engine.structure import structure_of
 from ..engine.traced import Values
-from ..errors import NumericalError
 from ..inputs import Array
-from ..modules.assemble import Assembly, row_blocks
-from ..modules.disclosure import might_expose
-from ..modules.frozen import FrozenModule
-from .placement import cluster_rows, move_off_rows
-from .protect import leverage_limits, protect
+from ..modules.standouts import LEAST_ROWS, Repeats
+from .placement import LEAST_MEMBERS, blend, cluster_by_task, cluster_rows
+from .protect import need_screening, screen
 from .recipe import Recipe
-from .sizing import Created, Moments, Sizes, hints_for, noise_slots, sized
+from .sizing import Moments, Sizes
+from .starts import Starts, periods_in, scales_to_try
+from .terms import index_columns
+from .trend import Scatter, Trend, curved_inputs
 
 MOST_STEPS = 300
-_EVERYTHING = Created(True, True, True)
 # Inducing points are optimised, for this many steps, where what they miss costs this many nats.
 _INDUCING_STEPS = 30
 _COST_A_ROW = 0.003
+# No bound is tight. Below a linear model's evidence by less than this, a GP still predicts better.
+_LOSS, _LOSS_A_ROW = 5, 0.05
+# From this many inputs, one start leaves out those that tell nothing alone.
+_MANY_INPUTS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    key: Any
+    key: object
     name: str | None
     data: Dataset
+    # For each output, whether it came as booleans and so gets a `Bernoulli` by default.
+    booleans: tuple[bool, ...]
     withheld: int = 0
+    # The rows whose far values were withheld, while the rest of the row stayed.
+    blunted: int = 0
+    # From a look at many parts at once.
+    known_repeats: Repeats | None = None
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return self.known_repeats or Repeats.of(self.data.X)
+
+    def keeping(self, data: Dataset) -> "Part":
+        withheld = self.withheld + len(self.data.X) - len(data.X)
+        return replace(self, data=data, withheld=withheld, known_repeats=None)
 
 
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    key: Any
-    result: FrozenModule | Exception
-    converged: bool = True
+def stacks(parts: Sequence[Part]) -> Iterator[tuple[list[int], Array]]:
+    """The places of parts whose inputs have one shape, and those inputs `[K, n, D]`."""
+    alike = defaultdict(list)
+    for place, part in enumerate(parts):
+        alike[part.data.X.shape].append(place)
+    for (rows, inputs), places in alike.items():
+        step = max(BLOCK_ENTRIES // (rows * inputs), 1)
+        for own in (places[start : start + step] for start in range(0, len(places), step)):
+            yield own, np.stack([parts[place].data.X for place in own])
+
+
+def _screened(recipe: Recipe, parts: Sequence[Part]) -> list[Part]:
+    parts = list(parts)
+    for places, X in stacks(parts):
+        suspect = need_screening(X) if recipe.guarded else np.zeros(len(X), bool)
+        for place, repeats, screening in zip(places, Repeats.each(X), suspect):
+            if screening:
+                data, blunted = screen(parts[place].data, recipe.whole_columns(X.shape[2]))
+                parts[place] = replace(parts[place].keeping(data), blunted=blunted)
+            else:
+                parts[place] = replace(parts[place], known_repeats=repeats)
+    return parts
 
 
 def sample_size(inducing: int) -> int:
@@ -57,10 +90,10 @@ def sample_size(inducing: int) -> int:
 def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
     """Group parts by their own shape alone, so that no result depends on the company it keeps."""
     alike = defaultdict(list)
-    for part in parts:
-        inducing, rows = recipe.inducing_count(part.data), len(part.data.X)
+    for part in _screened(recipe, parts):
+        inducing, rows = recipe.inducing_count(part.data, part.repeats), len(part.data.X)
         length = padded_size(rows) if rows <= sample_size(inducing) else 0
-        alike[inducing, length, part.data.X.shape[1], part.data.Y.shape[1]].append(part)
+        alike[inducing, length, part.data.X.shape[1], part.booleans].append(part)
     groups = []
     for (inducing, length, *_), own in alike.items():
         step = max(BATCH_ENTRIES // (inducing * ((length or sample_size(inducing)) + inducing)), 1)
@@ -68,82 +101,94 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
     return groups
 
 
-def scales_to_try(inducing: int, inputs: int) -> list[float]:
-    """Starting lengthscales, in input sds: down to the finest that the inducing points resolve."""
-    finest = 4 * inducing ** (-1 / inputs)
-    if finest > 0.7:
-        return [float(np.clip(1.5 * finest, 1, 2))]
-    return [1.0, finest**0.5, finest] if finest < 0.3 else [1.0, finest]
-
-
-def starts_for(
-    structure: Structure, values: Values, sizes: Sizes, scales: Sequence[Any], created: Created
-) -> list[list[Array]]:
-    """Given objects start as given, unless sizing them from the data does better."""
-    first = sized(structure, values, sizes, created)
-    others = [sized(structure, first, sizes.shortened(scale), _EVERYTHING) for scale in scales]
-    return others if created == _EVERYTHING else [first, *others]
-
-
-def tolerance_for(rows: Any) -> Array:
+def tolerance_for(rows: Array) -> Array:
     """The gain, in nats, below which a search stops."""
-    rows = np.atleast_1d(rows)
     return 0.01 + 2e-4 * rows * np.minimum(rows / 2000, 1)
 
 
 class Batch:
-    def __init__(self, recipe: Recipe, parts: list[Part]) -> None:
+    """The parts' `values`, which start unsized, and once trained their `bound` and `objective`."""
+
+    def __init__(self, recipe: Recipe, parts: list[Part], Z: Array | None = None) -> None:
+        """:param Z: the parts' inducing points, if they have been placed already."""
         self.recipe, self.parts = recipe, parts
-        first = parts[0].data
-        self.inducing = recipe.inducing_count(first)
-        self.template = template = recipe.template(
-            first.X.shape[1], first.Y.shape[1], self.inducing
+        first, inputs = parts[0], parts[0].data.X.shape[1]
+        self.inducing = (
+            recipe.inducing_count(first.data, first.repeats) if Z is None else Z.shape[1]
         )
-        self.structure = structure_of(template)
-        self.sampled = len(first.X) > sample_size(self.inducing)
-        self.X, Y = self._sample()
-        self.seen = ~np.isnan(Y).all(2)
-        self.moments = Moments.of(self.X, Y)
+        self.template = recipe.template(inputs, first.booleans, self.inducing)
+        self.structure = structure_of(self.template)
+        self.whole = index_columns(self.structure.kernel, self.structure.mean_node, inputs)
+        self.sampled = len(first.data.X) > sample_size(self.inducing)
+        self.X, self.Y = self._sample()
+        self.moments, self.scatter = Moments.of(self.X, self.Y), Scatter.of(self.X, self.Y)
         self.sizes = Sizes.of_rows(self.structure.likelihoods, self.moments)
-        self.values = [np.repeat(value[None], len(parts), 0) for value in template.values]
-        self.values[self.structure.inducing[0]] = self._first_inducing()
+        self.values = [np.repeat(value[None], len(parts), 0) for value in self.template.values]
+        self.values[self.structure.inducing[0]] = self._first_inducing() if Z is None else Z
         Prior(self.structure, [value[:1] for value in self.values], recipe.jitter)  # checks shapes
-        blocks = Rows.split(self.structure, self.X, Y, block_length(self.inducing))
+        blocks = Rows.split(self.structure, self.X, self.Y, block_length(self.inducing))
         # A sample's own optimum is several nats from that of all rows, so it is not chased.
         self.tolerance = tolerance_for(self.sizes.rows) * (5 if self.sampled else 1)
         self.problems = Problems(self.structure, blocks, recipe.jitter, self.tolerance)
         self.converged = np.ones(len(parts), bool)
+        self.bound, self.objective = np.full((2, len(parts)), -np.inf)
 
-    def train(self) -> None:
-        """Give each part its own hyperparameters, then better inducing points if it needs them."""
-        structure, created = self.structure, self.recipe.created
-        hints = hints_for(structure, self.values, self.sizes, created)
+    @cached_property
+    def starts(self) -> Starts:
+        periods, trend = periods_in(self.structure, self.X, self.Y), Trend.of(self.scatter)
+        given = [value.copy() for value in self.values]
+        return Starts(self.structure, given, self.sizes, trend, self.recipe.created, periods)
+
+    def train(self, start: Values | None = None) -> None:
+        """Give each part its own hyperparameters, from `start` or the best of the usual ones."""
         scales = scales_to_try(self.inducing, self.X.shape[2])
-        starts = starts_for(structure, self.values, self.sizes, scales, created)
-        still = hints | {structure.inducing[0]: HELD}
-        found = search(self.problems, structure.tree, starts, still, self.tolerance, MOST_STEPS)
-        self.values, self.converged = found.values, found.converged
-        if self.recipe.Z is None:
-            self._move_inducing()
-
-    def _move_inducing(self) -> None:
-        problems, structure = self.problems, self.structure
-        prior = Prior(structure, self.values, self.recipe.jitter)
-        cost = unexplained(prior, problems.blocks, problems.memory)[1].sum(1)
-        needy = np.flatnonzero(cost > 1 + _COST_A_ROW * self.sizes.rows)
-        if not needy.size:
-            return
-        values = [value[needy] for value in self.values]
-        found = search(
-            lambda own, which, gradient: problems(own, needy[which], gradient),
-            structure.tree,
-            [values],
-            hints_for(structure, values, self.sizes.take(needy), self.recipe.created),
-            0.3 + 3 * self.tolerance[needy],
-            _INDUCING_STEPS,
+        starts = [start] if start else self.starts.usual(scales)
+        if not start and self.X.shape[2] >= _MANY_INPUTS:
+            starts.append(self.starts.among(curved_inputs(self.X, self.Y[..., 0])))
+        self.hints, self.values = (
+            self.starts.hints(starts[-1], self.recipe.hides),
+            [v.copy() for v in starts[0]],
         )
-        for value, better in zip(self.values, found.values):
-            value[needy] = better
+        if self.recipe.sloped:  # shrunk slopes predict better than those that fit best
+            self.hints[self.structure.mean_node["A"].index] = HELD
+        self._climb(starts, np.arange(len(self.parts)))
+        if not start and (losing := self.losing()).size:
+            own = [[value[losing] for value in values] for values in self.starts.afresh()]
+            self._climb(own, losing)
+
+    def losing(self) -> Array:
+        """The parts whose bound is well below the evidence of a constant or a linear model."""
+        if not all(output.learns_noise for output in self.structure.outputs):
+            return np.zeros(0, int)
+        allowed = _LOSS + _LOSS_A_ROW * self.sizes.rows
+        return np.flatnonzero(~(self.bound > self.starts.trend.evidence.sum(1) - allowed))
+
+    def needy(self) -> Array:
+        """The parts whose inducing points miss much of the function."""
+        prior = Prior(self.structure, self.values, self.recipe.jitter)
+        cost = unexplained(prior, self.problems.blocks, self.problems.memory)[1].sum(1)
+        return np.flatnonzero(cost > 1 + _COST_A_ROW * self.sizes.rows)
+
+    def move_inducing(self) -> None:
+        if (needy := self.needy()).size:
+            self._climb([[value[needy] for value in self.values]], needy, moving=True)
+
+    def _climb(self, starts: Sequence[Values], which: Array, moving: bool = False) -> None:
+        """Search for the parts `which`, and keep what beats their present values."""
+        hints = {slot: hint.take(which) for slot, hint in self.hints.items()}
+        found = search(
+            lambda values, own, gradient: self.problems(values, which[own], gradient),
+            self.structure.tree,
+            starts,
+            hints if moving else hints | {self.structure.inducing[0]: HELD},
+            0.3 + 3 * self.tolerance[which] if moving else self.tolerance[which],
+            _INDUCING_STEPS if moving else MOST_STEPS,
+        )
+        better = found.objective > self.objective[which]
+        converged = self.converged[which] if moving else found.converged
+        kept = *self.values, self.bound, self.objective, self.converged
+        for old, new in zip(kept, (*found.values, found.bound, found.objective, converged)):
+            old[which[better]] = new[better]
 
     def _sample(self) -> tuple[Array, Array]:
         first = self.parts[0].data
@@ -158,96 +203,47 @@ class Batch:
             X[b, :rows], X[b, rows:], Y[b, :rows] = part.data.X, part.data.X[0], part.data.Y
         return X, Y
 
+    @cached_property
+    def hiding(self) -> Array:
+        """Which parts keep their points off the rows. With too many points, that would not help."""
+        rows = np.array([len(part.data.X) for part in self.parts])
+        return (rows >= LEAST_ROWS * self.inducing) & self.recipe.hides
+
+    @cached_property
+    def on_rows(self) -> Array:
+        """Which parts have a point on every distinct row, and so are exact."""
+        pairs = zip(self.parts, self.hiding)
+        return np.array(
+            [not own and len(part.repeats.distinct) == self.inducing for part, own in pairs]
+        )
+
     def _first_inducing(self) -> Array:
         if self.recipe.Z is not None:
             return np.repeat(self.recipe.Z[None], len(self.parts), 0)
-        unit = self.sizes.lengthscales[:, 0]
-        return cluster_rows(self.X, self.seen, unit, self.inducing, self.recipe.seed)
+        Z = np.empty((len(self.parts), self.inducing, self.X.shape[2]))
+        for b in np.flatnonzero(self.on_rows):
+            Z[b] = self.parts[b].data.X[self.parts[b].repeats.distinct]
+        if (others := np.flatnonzero(~self.on_rows)).size:
+            Z[others] = self._centres(others)
+        return Z
 
-    def freeze(self) -> list[Outcome]:
-        spans = self.problems.spans(self.values, len(self.parts))
-        if self.sampled:  # each then needs all its own rows
-            spans = [slice(b, b + 1) for b in range(len(self.parts))]
-        return [outcome for own in each(self._freeze_span, spans) for outcome in own]
-
-    def _freeze_span(self, span: slice) -> list[Outcome]:
-        which, values = np.arange(len(self.parts))[span], [v[span].copy() for v in self.values]
-        Z = values[self.structure.inducing[0]]
-        suspect = np.ones(1, bool) if self.sampled else might_expose(Z, self.X[span])
-        for place in np.flatnonzero(suspect) if self.recipe.Z is None else []:
-            X = self.parts[which[place]].data.X
-            Z[place], cleared = move_off_rows(Z[place], X, self.recipe.seed)
-            suspect[place] = not cleared
-        if self.sampled:
-            assembly = self._assemble(values, self.parts[which[0]].data)
-        else:
-            prior, solution = self.problems.solve(values, which, tolerance=1e-4)
-            assembly = Assembly.solved(prior, solution, self.problems.blocks_of(which))
-        assembly = self._calibrated(assembly, which)
-
-        def outcome(place: int, b: int) -> Outcome:
-            X, default = self.parts[b].data.X, self.recipe.num_inducing is None
-            if default and (assembly.leverage[place, : len(X)] > leverage_limits(X)).any():
-                return self._protected(assembly, place, b)
-            return self._outcome(assembly, place, b, self.parts[b], not suspect[place])
-
-        return [outcome(place, b) for place, b in enumerate(which)]
-
-    def _assemble(self, values: Values, data: Dataset) -> Assembly:
-        prior = Prior(self.structure, values, self.recipe.jitter)
-        blocks = row_blocks(self.structure, data, prior.size)
-        solution = solve(prior, blocks, tolerance=1e-4 + 1e-7 * len(data.X))
-        return Assembly.solved(prior, solution, blocks)
-
-    def _calibrated(self, assembly: Assembly, which: Array) -> Assembly:
-        """With default options, predict with the noise alone.
-
-        The bound's noise level also holds the signal that `Z` misses: once from the residuals and
-        once from the trace term. That is right for weighing the site, but a prediction adds the
-        missed signal yet again. The more freely `Z` could fit these rows, the less is taken off.
-        """
-        recipe, prior = self.recipe, assembly.prior
-        if recipe.num_inducing or recipe.shared or not recipe.created.likelihood:
-            return assembly
-        missed, values = (
-            unexplained(prior, self.problems.blocks_of(which), None)[0],
-            list(prior.values),
-        )
-        rows = self.sizes.rows[which, None]  # very few of them tend to understate the noise
-        missed *= (rows >= 50) * 2 / (1 + 2 * prior.Z[0][0].size / rows)
-        for function, slot, _ in noise_slots(self.structure):
-            values[slot] = np.maximum(values[slot] - missed[:, function], values[slot] / 3)
-        return replace(assembly, values=values)
-
-    def _protected(self, assembly: Assembly, place: int, b: int) -> Outcome:
-        part, slot = self.parts[b], self.structure.inducing[0]
-        values = [value[[place]] for value in assembly.prior.values]
-
-        def on(Z: Array, data: Dataset) -> Assembly:
-            return self._assemble([*values[:slot], Z[None], *values[slot + 1 :]], data)
-
-        Z, data = protect(
-            values[slot][0],
-            part.data,
-            assembly.leverage[place, : len(part.data.X)],
-            self.sizes.lengthscales[b, 0],
-            lambda Z, data: on(Z, data).leverage[0],
-        )
-        left = replace(part, data=data, withheld=part.withheld + len(part.data.X) - len(data.X))
-        if left.withheld and not part.withheld and not self.recipe.shared:
-            # Start afresh, so that the withheld rows leave no trace in the hyperparameters.
-            again = Batch(self.recipe, [left])
-            again.train()
-            return again.freeze()[0]
-        return self._outcome(self._calibrated(on(Z, data), np.array([b])), 0, b, left, False)
-
-    def _outcome(
-        self, assembly: Assembly, place: int, b: int, part: Part, off_rows: bool
-    ) -> Outcome:
-        data = part.data
-        facts = assembly.row_facts(place, data, off_rows) | {"withheld": part.withheld}
-        try:
-            module = assembly.module(place, part.name, data.columns, data.outputs, **facts)
-        except NumericalError as error:
-            return Outcome(part.key, error)
-        return Outcome(part.key, module, self.converged[b])
+    def _centres(self, which: Array) -> Array:
+        X, unit = self.X[which], self.sizes.lengthscales[which, 0]
+        count, seed = self.inducing, self.recipe.seed
+        weights, secret = 1.0 * ~np.isnan(self.Y[which]).all(2), np.zeros(len(X), bool)
+        for place, b in enumerate(which if X.shape[2] > 1 else []):
+            repeats = Repeats.of(X[place]) if self.sampled else self.parts[b].repeats
+            if self.hiding[b] and not repeats.on_grid:
+                # A row's few repeats lend it their weight, so that they do not pass for a crowd.
+                weights[place] = np.bincount(repeats.groups, minlength=X.shape[1])
+                secret[place] = np.count_nonzero(weights[place]) >= LEAST_ROWS * count
+        least = min(LEAST_MEMBERS, X.shape[1] // count)
+        if self.whole:
+            parts = zip(X, weights, unit)
+            return np.stack(
+                [cluster_by_task(*own, count, seed, self.whole, least) for own in parts]
+            )
+        Z = cluster_rows(X, weights, unit, count, seed, least)
+        if secret.any():
+            Z[secret] = blend(Z[secret], X[secret], weights[secret], unit[secret])
+        return Z

@@ -20,8 +20,10 @@ from ..errors import (
 from ..inputs import Columns
 from ..modules.frozen import FrozenModule, checked_name
 from ..progress import progress
-from .batch import Batch, Outcome, Part, batches
+from .batch import Batch, Part, batches
+from .own import fit_own
 from .recipe import Recipe
+from .release import Outcome
 from .shared import Share, fit_shared
 from .workers import Workers, remote_pieces
 
@@ -30,6 +32,7 @@ Job = list[Any]
 
 _JOBS = 16
 _ROWS_A_JOB = 200_000
+_TO_KEEP = "To keep every row, give num_inducing, or allow_disclosure=True if they are not secret."
 
 
 def fit_module(
@@ -44,14 +47,17 @@ def fit_module(
     name: str | None = None,
     output: Any = None,
     seed: int = 0,
+    allow_disclosure: bool = False,
 ) -> FrozenModule:
     """Train a sparse GP on `data`, `(X, y)` or `{output: (X, y)}` in raw units, and freeze it.
 
-    The defaults are a Gaussian likelihood, an ARD kernel and a constant mean, sized from the data,
-    on inducing points chosen so that the module passes the disclosure guard. Objects that you give
-    are copied, and a given `inducing_variable` stays put.
+    The defaults are a Gaussian likelihood (`Bernoulli` for booleans), an ARD kernel and a constant
+    mean, sized from the data, on inducing points chosen so that the module passes the disclosure
+    guard. Objects that you give are copied, and a given `inducing_variable` stays put.
 
     :param hyperparameters: `"own"` learns them; `"fixed"` keeps those of the objects you gave.
+    :param allow_disclosure: for rows that are not secret. Nothing is withheld, a small part gets a
+        point on every row, and a larger one more points where they help. Saving needs its own flag.
     """
     recipe = Recipe.of(
         likelihood=likelihood,
@@ -62,6 +68,7 @@ def fit_module(
         hyperparameters="own" if hyperparameters == "shared" else hyperparameters,
         output=output,
         seed=seed,
+        allow_disclosure=allow_disclosure,
     )
     (outcome,) = _fit_job([[(0, checked_name(name))], data], recipe)
     if isinstance(outcome.result, Exception):
@@ -163,7 +170,7 @@ def _read(job: Job, recipe: Recipe) -> tuple[list[Part], list[Outcome]]:
     read, parts, failures = recipe.reader(), [], []
     for (key, name), data in zip(job[0], job[1:]):
         try:
-            parts.append(Part(key, name, read(data)))
+            parts.append(Part(key, name, *read(data)))
         except ModularError as error:
             failures.append(Outcome(key, error))
     return parts, failures
@@ -187,9 +194,7 @@ def _prepare(job: Job, recipe: Recipe) -> Share:
 def _fit_job(job: Job, recipe: Recipe, on_done: Callable[[int], Any] = int) -> list[Outcome]:
     def fit(parts: list[Part]) -> list[Outcome]:
         try:
-            batch = Batch(recipe, parts)
-            batch.train()
-            return batch.freeze()
+            return fit_own(recipe, parts)
         except Exception as error:
             if len(parts) == 1 or isinstance(error, ModularError):
                 return [Outcome(part.key, error) for part in parts]
@@ -211,6 +216,17 @@ def _warn(outcomes: Sequence[Outcome]) -> None:
         message = (
             f"{sum(module.withheld for module in short)} isolated row(s) were withheld from "
             f"module(s) {listing(module.name for module in short)}, because they could have been "
-            "read back. To keep every row, give num_inducing."
+            f"read back. {_TO_KEEP}"
+        )
+        warnings.warn(message, WithheldRowsWarning, stacklevel=3)
+    if blunted := {
+        o.result.name: o.blunted
+        for o in outcomes
+        if isinstance(o.result, FrozenModule) and o.blunted
+    }:
+        message = (
+            f"{sum(blunted.values())} row(s) of module(s) {listing(blunted)} have an input value "
+            "that fewer than five rows come near. It was withheld, and the column's nearest usual "
+            f"value stands in for it. {_TO_KEEP}"
         )
         warnings.warn(message, WithheldRowsWarning, stacklevel=3)

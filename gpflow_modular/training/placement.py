@@ -9,10 +9,11 @@ from ..engine.linalg import T
 from ..engine.prior import Prior
 from ..inputs import Array
 from ..modules.disclosure import exposing
+from ..modules.standouts import LEAST_ROWS, Reader, Repeats, five_nearest, gathered
 
 _LLOYD_STEPS = 8
 # A centre with fewer rows than this would all but publish them.
-_LEAST_MEMBERS = 3
+LEAST_MEMBERS = 3
 
 
 def standardise(X: Array, origin: Array, unit: Array) -> Array:
@@ -75,29 +76,81 @@ def cluster(
 
 
 def cluster_rows(
-    X: Array, seen: Array, unit: Array, count: int, seed: int, least: int = _LEAST_MEMBERS
+    X: Array, weights: Array, unit: Array, count: int, seed: int, least: int = LEAST_MEMBERS
 ) -> Array:
-    """Centres `[B, count, D]` of the rows `seen`, with distances measured in `unit [B, D]`."""
+    """Centres `[B, count, D]` of the weighted rows, with distances measured in `unit [B, D]`."""
     origin, unit = X[:, :1], unit[:, None]
-    centres = cluster(standardise(X, origin, unit), seen * 1.0, count, seed, least)
+    centres = cluster(standardise(X, origin, unit), weights * 1.0, count, seed, least)
     return origin + centres * unit
 
 
-def move_off_rows(Z: Array, X: Array, seed: int) -> tuple[Array, bool]:
-    """`Z`, nudged wherever it sits on a lone row, and whether that cleared all of it."""
-    if not (bad := exposing(Z, X)).any():
+def blend(Z: Array, X: Array, weights: Array, unit: Array) -> Array:
+    """Centres `[B, M, D]`, with each that has fewer than five rows moved to its five nearest."""
+    centres, rows = (standardise(points, X[:, :1], unit[:, None]) for points in (Z, X))
+    sparse = totals(nearest(rows, centres), weights > 0, Z.shape[1]) < LEAST_ROWS
+    closest = gathered(X - X[:, :1], five_nearest(centres, rows, weights > 0)[1])
+    blends = closest.mean(2) + X[:, :1]
+    return np.where(sparse[..., None], blends, Z)
+
+
+def cluster_by_task(
+    points: Array,
+    weights: Array,
+    unit: Array,
+    count: int,
+    seed: int,
+    whole: Sequence[int],
+    least: int = 0,
+) -> Array:
+    """Centres `[count, D]` of weighted `points [n, D]`, each with one task's values in `whole`.
+
+    Every task gets a centre, and the rest go by weight. With fewer centres than tasks, the
+    heaviest tasks get them.
+    """
+    points, weights = points[weights > 0], weights[weights > 0]
+    tasks, labels = np.unique(points[:, whole], axis=0, return_inverse=True)
+    mass, shares = np.bincount(labels.ravel(), weights), np.zeros(len(tasks), int)
+    for _ in range(count):
+        shares[np.argmax(mass / np.maximum(shares, 1e-12))] += 1
+    centres = []
+    for task in np.flatnonzero(shares):
+        own = labels.ravel() == task
+        arrays = points[None, own], weights[None, own], unit[None]
+        centres.append(cluster_rows(*arrays, shares[task], seed, least)[0])
+        centres[-1][:, whole] = tasks[task]
+    return np.concatenate(centres)
+
+
+def move_off_rows(
+    Z: Array, X: Array, seed: int, whole: Sequence[int] = (), repeats: Repeats | None = None
+) -> tuple[Array, bool]:
+    """`Z`, moved wherever it would lead a reader to a row, and whether that cleared all of it.
+
+    :param whole: columns that stay as they are.
+    """
+    reader = Reader.of(X, repeats)
+
+    def telling(points: Array) -> Array:
+        """2 for a point on a row, and 1 for one that only leads to it."""
+        return np.maximum(2 * exposing(points, X), reader.hits(points[None])[0] if reader else 0)
+
+    if not (bad := np.flatnonzero(left := telling(Z))).size:
         return Z, True
-    random, Z, extent = np.random.default_rng(seed), Z.copy(), np.ptp(X, axis=0)
-    nudge, settled = extent * 0.05 / len(Z), ~bad
-    for _ in range(20):
-        # Dense rows leave few gaps, so each look at them tries many nudges.
-        tries = Z[~settled] + nudge * random.normal(size=(16, *Z[~settled].shape))
-        clear = ~exposing(tries.reshape(-1, len(extent)), X).reshape(16, -1)
-        Z[~settled] = tries[clear.argmax(0), np.arange(clear.shape[1])]
-        settled[~settled] = clear.any(0)
-        if settled.all():
+    random, Z, free = np.random.default_rng(seed), Z.copy(), ~np.isin(range(X.shape[1]), whole)
+    nudge = np.broadcast_to(np.ptp(X, axis=0) * 0.05 / len(Z), Z.shape).copy()
+    if reader:
+        (blends,), (nudge[bad],) = reader.surroundings(Z[None, bad])
+        Z[bad] = np.where(free, blends, Z[bad])
+    for attempt in range(20):
+        # Dense rows leave few gaps, so each look at them tries many nudges, the smallest first.
+        sizes = np.linspace(0 if reader else 1, 1 + min(attempt, 1), 16)[:, None, None]
+        tries = Z[bad] + free * nudge[bad] * sizes * random.normal(size=(16, *Z[bad].shape))
+        faults = telling(np.concatenate(tries)).reshape(16, -1)
+        Z[bad], left[bad] = tries[faults.argmin(0), np.arange(len(bad))], faults.min(0)
+        # Where every nudge rounds to some row, the rows are so dense that this tells nothing.
+        if not (bad := np.flatnonzero(left > min(attempt, 1))).size:
             break
-    return Z, bool(settled.all())
+    return Z, not left.any()
 
 
 def pivots(

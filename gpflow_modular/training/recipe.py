@@ -1,25 +1,30 @@
 """The options of `fit_module`, checked once and in a form that can travel to workers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import gpflow
 import numpy as np
-from gpflow import kernels
+from gpflow import functions, kernels
 
-from ..blueprint import Blueprint, bind, describe, free, holding, positive, sketch
+from ..blueprint import Blueprint, describe, free, holding, positive, sketch
 from ..data import Dataset, output_names, read_data
 from ..engine.linalg import padded_size
 from ..engine.structure import describe_gp
 from ..errors import ArgumentError, check_count
 from ..inputs import Array, Columns
-from ..likelihoods import HeterogeneousLikelihood
+from ..likelihoods import Bernoulli, HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import declared_outputs, function_count
-from ..modules.disclosure import LEAST_ROWS
+from ..modules.standouts import LEAST_ROWS, Repeats
 from .options import check_parts, read_inducing
+from .outputs import boolean_outputs, check_no_row_values, is_default_gaussian, likelihood_of
 from .sizing import Created, default_kernel, default_mean, gaussian
+from .terms import index_columns
 
 MOST_DEFAULT_INDUCING = 256
+# Where rows are not secret, a part with at most this many distinct ones gets a point on each.
+MOST_EXACT_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,13 @@ class Recipe:
     shared: bool
     seed: int
     jitter: float
+    # Whether the rows are not secret, so that nothing is done to pass the disclosure guard.
+    open: bool
+    # Whether no likelihood was given, not even the default one spelt out.
+    infers_likelihood: bool
+    # In place of the usual ones: a default kernel's class, and a default mean with slopes.
+    family: type | None = None
+    sloped: bool = False
 
     @classmethod
     def of(
@@ -47,9 +59,14 @@ class Recipe:
         hyperparameters: str = "own",
         output: Any = None,
         seed: int = 0,
+        allow_disclosure: bool = False,
     ) -> "Recipe":
         likelihood = check_parts(kernel, mean_function, likelihood)
         check_count("seed", seed, 0)
+        if not isinstance(allow_disclosure, bool | np.bool_):
+            raise ArgumentError(
+                f"allow_disclosure must be True or False, not {allow_disclosure!r}."
+            )
         if hyperparameters not in ("own", "shared", "fixed"):
             raise ArgumentError(
                 f'hyperparameters must be "own", "shared" or "fixed", not {hyperparameters!r}.'
@@ -57,7 +74,8 @@ class Recipe:
         names = declared_outputs(likelihood) or output_names(output)
         if output is not None and output_names(output) != names:
             raise ArgumentError(f"output is {output!r}, but the likelihood names {names}.")
-        objects = kernel, mean_function, likelihood
+        spelt_out = hyperparameters != "fixed" and is_default_gaussian(likelihood)
+        objects = kernel, mean_function, None if spelt_out else likelihood
         if hyperparameters == "fixed" and all(part is None for part in objects):
             raise ArgumentError(
                 'hyperparameters="fixed" needs a kernel, mean or likelihood to keep.'
@@ -76,6 +94,8 @@ class Recipe:
             hyperparameters == "shared",
             seed,
             gpflow.default_jitter(),
+            bool(allow_disclosure),
+            likelihood is None,
         )
 
     @property
@@ -83,47 +103,85 @@ class Recipe:
         """Whether something refers to columns by position, so parts must agree on the order."""
         return self.shared or self.Z is not None or not (self.created.kernel and self.created.mean)
 
-    def reader(self) -> Any:
-        """A function from a part to its checked rows."""
-        likelihood = bind(self.given.tree[2]) or gaussian(None)
-        mixed = isinstance(likelihood, HeterogeneousLikelihood)
-        parts = list(likelihood.likelihoods) if mixed else likelihood
-        return lambda data: read_data(data, parts, self.columns, self.outputs).observed()
+    @property
+    def hides(self) -> bool:
+        """Whether the package places the points, and keeps them off the rows."""
+        return self.Z is None and not self.open
 
-    def template(self, inputs: int, outputs: int, inducing: int) -> Blueprint:
+    @property
+    def guarded(self) -> bool:
+        """Whether points may be dropped, and rows withheld, to pass the disclosure guard."""
+        return self.num_inducing is None and not self.open
+
+    def whole_columns(self, inputs: int) -> list[int]:
+        return index_columns(self.given.tree[0], self.given.tree[1], inputs)
+
+    def reader(self) -> Callable[[object], tuple[Dataset, tuple[bool, ...]]]:
+        """A function from a part to its checked rows, and to which outputs default to classes."""
+        likelihood = self.given.sketch(self.given.tree[2]) or gaussian(None)
+        mixed = isinstance(likelihood, HeterogeneousLikelihood)
+        parts = list(likelihood.likelihoods) if mixed else [likelihood]
+
+        def read(data: object) -> tuple[Dataset, tuple[bool, ...]]:
+            rows = read_data(data, parts if mixed else likelihood, self.columns, self.outputs)
+            for part in [] if self.created.likelihood else parts:
+                check_no_row_values(part, len(rows.X))
+            plain = (False,) * len(rows.outputs)
+            return rows.observed(), boolean_outputs(data, rows) if self.infers_likelihood else plain
+
+        return read
+
+    def template(self, inputs: int, booleans: tuple[bool, ...], inducing: int) -> Blueprint:
         """The GP of one part, before its values are sized."""
         kernel, mean, likelihood = self.given.sketch(self.given.tree)
         if not isinstance(likelihood, HeterogeneousLikelihood):
             parts = [
-                self.given.sketch(self.given.tree[2]) or gaussian(positive(1.0))
-                for _ in range(outputs)
+                likelihood_of(own, d, len(booleans))
+                if (own := self.given.sketch(self.given.tree[2]))
+                else Bernoulli()
+                if boolean
+                else gaussian(positive(1.0))
+                for d, boolean in enumerate(booleans)
             ]
-            likelihood = parts[0] if outputs == 1 else HeterogeneousLikelihood(parts)
-        latents = functions = function_count(likelihood)
+            likelihood = parts[0] if len(parts) == 1 else HeterogeneousLikelihood(parts)
+        latents = count = function_count(likelihood)
         if kernel is None:
             # A Matérn kernel pays only where there are enough points to represent it.
-            rich = inducing > 8 * max(inputs, 2)
-            family = kernels.Matern52 if rich else kernels.SquaredExponential
-            each = [default_kernel(inputs, family) for _ in range(functions)]
+            rich = self.open or inducing > 8 * max(inputs, 2)
+            family = self.family or (kernels.Matern52 if rich else kernels.SquaredExponential)
+            each = [default_kernel(inputs, family) for _ in range(count)]
             several = sketch(kernels.SeparateIndependent, _active_dims=slice(None), kernels=each)
-            kernel = several if functions > 1 else each[0]
+            kernel = several if count > 1 else each[0]
         elif isinstance(kernel, kernels.Combination) and isinstance(
             kernel, kernels.MultioutputKernel
         ):
             latents = len(kernel.kernels)
+        if self.sloped:
+            mean = sketch(
+                functions.Linear, A=free(np.zeros((inputs, count))), b=free(np.zeros(count))
+            )
         Z = free(np.zeros((inducing, inputs)), trainable=self.Z is None)
-        return describe_gp(kernel, mean or default_mean(functions), likelihood, [Z] * latents)
+        return describe_gp(kernel, mean or default_mean(count), likelihood, [Z] * latents)
 
-    def inducing_count(self, data: Dataset) -> int:
+    def inducing_count(self, data: Dataset, repeats: Repeats) -> int:
         if self.num_inducing is not None:
             return self.num_inducing
+        if self.open and len(repeats.distinct) <= MOST_EXACT_ROWS:
+            return len(repeats.distinct)
         rows = fewest_observed(data)
-        most = max(min(rows // LEAST_ROWS, int(4 * rows**0.5), MOST_DEFAULT_INDUCING), 1)
-        # A short ladder of sizes lets parts of similar length share a batch.
-        count = next(size for size in range(most, 0, -1) if padded_size(size) == size)
-        if len(np.unique(data.X[: 4 * count, 0])) < count:
-            count = min(count, len(np.unique(data.X, axis=0)))
-        return count
+        most = min(rows // LEAST_ROWS, int(4 * rows**0.5), MOST_DEFAULT_INDUCING)
+        distinct = repeats.distinct
+        if self.guarded and len(distinct) < len(data.X) and not repeats.on_grid:
+            # A point blends five distinct rows, or stands for one that five share.
+            common = np.count_nonzero(repeats.count[distinct] >= LEAST_ROWS)
+            if common < len(distinct):
+                most = min(most, common + (len(distinct) - common) // LEAST_ROWS)
+        return min(_on_ladder(most), len(distinct))
+
+
+def _on_ladder(most: int) -> int:
+    """A short ladder of sizes lets parts of similar length share a batch."""
+    return next((size for size in range(most, 0, -1) if padded_size(size) == size), 1)
 
 
 def fewest_observed(data: Dataset) -> int:

@@ -18,6 +18,8 @@ from ..engine.traced import Values
 from ..errors import ConvergenceWarning, NumericalError
 from ..modules.assemble import row_blocks
 from .sizing import Created, Moments, Sizes, hints_for
+from .starts import Starts, periods_in, scales_to_try
+from .trend import Scatter, Trend
 
 # How much tighter `q` is solved for than the hyperparameters are.
 _INNER = 10
@@ -95,15 +97,18 @@ class Trainer:
         stages = [data]
         if rows > 2 * sample:
             stages.insert(0, data.sample(sample))
-        sizes = Sizes.of_rows(
-            structure.likelihoods, Moments.of(stages[0].X[None], stages[0].Y[None])
+        X, Y = stages[0].X[None], stages[0].Y[None]
+        sizes, trend = (
+            Sizes.of_rows(structure.likelihoods, Moments.of(X, Y)),
+            Trend.of(Scatter.of(X, Y)),
         )
+        sized = Starts(structure, batched(gp), sizes, trend, Created(), periods_in(structure, X, Y))
+        starts = sized.usual(scales_to_try(inducing, X.shape[2]))[1:]
         for stage in stages:
-            hints = hints_for(
-                structure, batched(gp), replace(sizes, rows=np.array([len(stage.X)])), Created()
-            )
+            own = replace(sized.sizes, rows=np.array([len(stage.X)]))
+            hints = hints_for(structure, starts[-1] if starts else batched(gp), own, Created())
             problem = self.problem(gp, self.rows(gp, stage))
-            gp, _ = self.climb(gp, problem, hints, structure.inducing)
+            gp, starts = self.climb(gp, problem, hints, structure.inducing, starts)[0], []
         gp = self.climb_with_inducing(gp, problem, hints)
         return gp, self.finish(gp, problem)
 

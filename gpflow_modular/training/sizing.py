@@ -7,13 +7,15 @@ import numpy as np
 from gpflow import functions, kernels, likelihoods
 from gpflow.quadrature import NDiagGHQuadrature
 
-from ..blueprint import Slot, free, positive, sketch
+from ..blueprint import Slot, free, positive, sketch, slots_of
 from ..engine.coordinates import Hint, Hints
 from ..engine.covariance import Stationary
 from ..engine.structure import Structure
 from ..engine.traced import Values
 from ..inputs import Array
 from ..likelihoods.families import LOCATION, function_sizes
+from . import terms
+from .trend import NOISE_FLOOR
 from .units import natural_units
 
 # The lengthscales at which kernels of each family look alike.
@@ -23,9 +25,8 @@ LIKE_LENGTHSCALES = {
     kernels.Matern32: 2.2,
     kernels.Matern12: 6.0,
 }
-# The noise that a fit starts from and the least that it may find, as shares of the variance.
+# The noise that a fit starts from, as a share of the variance.
 STARTING_NOISE = 0.4
-_NOISE_FLOOR = 1e-6
 
 
 @dataclass(frozen=True)
@@ -130,12 +131,11 @@ def sized(structure: Structure, values: Values, sizes: Sizes, which: Created) ->
     """`values` with the stationary kernels, constant mean and noise levels of `which` sized."""
     values = list(values)
 
+    trainable = {slot.index for slot in slots_of(structure.tree) if slot.trainable}
+
     def put(index: int, new: Array) -> None:
-        new = new.reshape(len(new), -1)
-        same = new.shape[1] == values[index][0].size
-        values[index] = (
-            new if same else np.repeat(new.mean(1, keepdims=True), values[index][0].size, 1)
-        ).reshape(values[index].shape)
+        if index in trainable:
+            terms.put(values, index, new)
 
     for q, covariance in enumerate(structure.covariances):
         if which.kernel and isinstance(covariance, Stationary):
@@ -151,11 +151,21 @@ def sized(structure: Structure, values: Values, sizes: Sizes, which: Created) ->
     return values
 
 
-def hints_for(structure: Structure, values: Values, sizes: Sizes, created: Created) -> Hints:
-    """Natural units for all parameters; weak priors and a noise floor for the `created` ones."""
+def hints_for(
+    structure: Structure,
+    values: Values,
+    sizes: Sizes,
+    created: Created,
+    targets: Array | None = None,
+) -> Hints:
+    """Natural units for all parameters; weak priors and a noise floor for the `created` ones.
+
+    :param targets: the variances that the floor is a share of, if not those of `sizes`.
+    """
+    floors = NOISE_FLOOR * (sizes.variance if targets is None else targets)
     sd = np.sqrt(sizes.variance)
     latent_sd = sd[:, np.arange(len(structure.latents)) % structure.functions]
-    hints = natural_units(structure, values, sd, latent_sd, sizes.rows)
+    hints = natural_units(structure, values, sd, latent_sd, sizes.lengthscales[:, 0], sizes.rows)
     centres = sized(structure, values, sizes, created)
     for covariance in structure.covariances:
         if created.kernel and isinstance(covariance, Stationary):
@@ -164,9 +174,7 @@ def hints_for(structure: Structure, values: Values, sizes: Sizes, created: Creat
     if created.mean and (slot := structure.mean.slot) is not None:
         hints[slot] = replace(hints[slot], centre=centres[slot], width=hints[slot].unit)
     for function, slot, power in noise_slots(structure) if created.likelihood else []:
-        hints[slot] = replace(
-            hints[slot], floor=(_NOISE_FLOOR * sizes.variance[:, function]) ** power
-        )
+        hints[slot] = replace(hints[slot], floor=floors[:, function] ** power)
     return hints
 
 

@@ -1,21 +1,24 @@
 """The size of a typical step in each parameter."""
 
 import numpy as np
-from gpflow import functions, likelihoods
+from gpflow import likelihoods
 
-from ..blueprint import Node, Slot, parts_of
+from ..blueprint import Slot, slots_of
 from ..engine.coordinates import Hint, Hints
 from ..engine.structure import Structure
 from ..engine.traced import Values
 from ..inputs import Array, spread
+from .means import MeanProbe
+from .terms import index_columns, kernel_terms, period_of, slot_of
 
 
 def natural_units(
-    structure: Structure, values: Values, sd: Array, latent_sd: Array, rows: Array
+    structure: Structure, values: Values, sd: Array, latent_sd: Array, lengths: Array, rows: Array
 ) -> Hints:
     """Steps that change the bound by about as much for each parameter.
 
     :param sd: the size of each function, `[B, J]`, and `latent_sd` that of each latent.
+    :param lengths: a size for each input, `[B, D]`, for where the inducing points do not differ.
     """
     hints: Hints = {}
 
@@ -26,18 +29,33 @@ def natural_units(
             unit = unit.mean(-1, keepdims=True)
         return Hint(unit.reshape(len(value), *[1] * (value.ndim - 2), *[-1] * (value.ndim > 1)))
 
+    Z = values[structure.inducing[0]]
+    whole, extent = (
+        index_columns(structure.kernel, structure.mean_node, Z.shape[2]),
+        np.where(spread(Z) > 0, spread(Z), lengths),
+    )
     for index in structure.inducing:
-        Z = values[index]
-        extent = spread(Z)
-        hints[index] = shaped(index, extent * min(3 * Z.shape[1] ** (-1 / Z.shape[2]), 1))
-    for node in parts_of(structure.mean_node):
-        if isinstance(node, Node) and node.cls in (functions.Constant, functions.Linear):
-            level = node["c" if node.cls is functions.Constant else "b"].index
-            hints[level] = shaped(level, sd)
-            if node.cls is functions.Linear:
-                slope = node["A"].index
-                run = np.where(extent > 0, extent, 1)[..., None]
-                hints[slope] = Hint(shaped(slope, sd).unit / run)
+        step = spread(values[index]) * min(3 * Z.shape[1] ** (-1 / Z.shape[2]), 1)
+        step[:, whole] = 0
+        hints[index] = shaped(index, step)
+    if structure.mean.slot is not None:
+        hints[structure.mean.slot] = shaped(structure.mean.slot, sd)
+    elif any(slot.trainable for slot in slots_of(structure.mean_node)):
+        hints |= MeanProbe(structure, values, lengths).hints(values, sd)
+    for latent in structure.latents:
+        for node, columns in kernel_terms(latent, np.arange(Z.shape[2])):
+            if slot := period_of(node):
+                # A change that moves the last cycle by a fraction of a period is a large one.
+                period = np.abs(values[slot.index]).reshape(len(Z), -1)
+                hints[slot.index] = shaped(
+                    slot.index, np.minimum(0.05 * period / extent[:, columns], 1)
+                )
+            if slot := slot_of(node, "locations"):
+                hints[slot.index] = shaped(slot.index, 0.3 * extent[:, columns[:1]])
+            if (slot := slot_of(node, "W")) and (kappa := slot_of(node, "kappa")):
+                hints[slot.index] = shaped(
+                    slot.index, 0.5 * np.sqrt(values[kappa.index].mean(1, keepdims=True))
+                )
     if structure.mixing is not None:
         hints[structure.mixing] = Hint(0.3 * sd[..., None] / latent_sd[:, None])
     for output in structure.outputs:
