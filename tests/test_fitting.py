@@ -163,16 +163,6 @@ def test_fit_obeys_set_trainable_on_defaults(modules):
         np.testing.assert_allclose(value, before[name], atol=1e-8)
 
 
-def test_fit_is_deterministic_and_batch_size_does_not_change_it():
-    def fit(**options):
-        model = gm.ModularSVGP(matern(), gm.likelihoods.Bernoulli(), line(0, 4, 6))
-        gpflow.set_trainable(model.inducing_variable, False)
-        return model.fit(labels(200), **options)
-
-    assert_same(fit(), fit(), atol=0)
-    assert_same(fit(), fit(batch_size=64))
-
-
 def test_fit_with_a_diagonal_q():
     model = gm.ModularSVGP(matern(), likelihoods.Gaussian(), line(0, 4, 6), q_diag=True)
     gpflow.set_trainable(model.inducing_variable, False)

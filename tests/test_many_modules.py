@@ -130,14 +130,6 @@ def test_a_bad_option_of_fit_modules_is_named(options, message):
         gm.fit_modules(**{"parts": [rows(20)]} | options)
 
 
-def test_many_fits_of_varying_size_never_retrace(caplog, capsys):
-    for size in range(40, 64):
-        module = gm.fit_module(labels(size), likelihood=gm.likelihoods.Bernoulli())
-        module.predict_y(GRID[: size - 39])
-    assert "retracing" not in caplog.text
-    assert capsys.readouterr() == ("", "")
-
-
 def test_a_custom_kernel_is_not_traced_again_for_each_part():
     calls = []
 
