@@ -10,6 +10,7 @@ from support import GRID, LIKELIHOODS, assert_same, drawn, labels, pooled
 
 import gpflow_modular as gm
 from gpflow_modular.likelihoods import Bernoulli, Beta, Categorical, Gamma, HetGaussian
+from gpflow_modular.likelihoods.families import meaning
 from gpflow_modular.metrics import nlpd
 
 
@@ -197,3 +198,8 @@ def test_a_target_out_of_range_is_named(name, value):
 def test_likelihoods_that_make_no_sense_are_refused(make):
     with pytest.raises(gm.ModularError):
         make()
+
+
+def test_ordinals_merge_only_on_the_same_edges():
+    first, same, other = (meaning(stock.Ordinal(np.array([0.0, top]))) for top in (1, 1, 2))
+    assert first == same != other

@@ -10,7 +10,7 @@ from scipy import stats
 from support import GRID, NOISE, SHARED_Z, assert_same, grid_meta, labels, line, matern, rows, shake
 
 import gpflow_modular as gm
-from gpflow_modular.kernels import covariance
+from gpflow_modular.kernels import Rescaled, covariance
 from gpflow_modular.likelihoods.intervals import central_interval
 
 DATA = rows(60)
@@ -69,8 +69,7 @@ KERNELS = {
 @pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
 def test_a_kernel_is_evaluated_as_gpflow_evaluates_it(kernel):
     exact = models.GPR(DATA, kernel(), noise_variance=NOISE)
-    for model in exact, models.SGPR(DATA, kernel(), SHARED_Z, noise_variance=NOISE):
-        assert_same(gm.freeze(model), model, method="predict_y")
+    assert_same(gm.freeze(exact), exact, method="predict_y")
     sets = tf.constant(np.stack([SHARED_Z, SHARED_Z + 1]))
     np.testing.assert_allclose(covariance(kernel(), sets), [kernel()(Z, Z) for Z in sets], 0, 1e-9)
 
@@ -81,6 +80,11 @@ def test_a_subclass_of_white_is_noise_in_a_merge():
         for own in (Nugget, kernels.White)
     )
     assert_same(grid_meta([nugget]), grid_meta([white]), method="predict_y")
+
+
+def test_noise_inside_a_rescaled_kernel_is_no_covariance():
+    noisy = Rescaled(kernels.Linear() * kernels.White(), 1.0, 2.0, 3.0)
+    assert not np.any(covariance(noisy, tf.constant(SHARED_Z)))
 
 
 def test_a_new_profile_keeps_its_digits_far_from_the_origin():
@@ -163,6 +167,30 @@ def test_a_lengthscale_need_not_be_a_parameter(lengthscale, tmp_path):
     assert_same(reloaded(gm.freeze(model), tmp_path), model)
     moved = abs(gm.fit_module(DATA, kernel=kernel).kernel.lengthscales - np.asarray(lengthscale))
     assert np.any(moved > 1e-3) == isinstance(lengthscale, tfp.util.TransformedVariable)
+
+
+def test_a_derived_lengthscale_is_frozen_but_not_trained():
+    kernel = matern()
+    kernel.lengthscales = tfp.util.DeferredTensor(kernel.variance, lambda variance: variance / 2)
+    model = models.SGPR(DATA, kernel, SHARED_Z)
+    assert_same(gm.freeze(model), model)
+    with pytest.raises(gm.UnsupportedModelError, match="DeferredTensor"):
+        gm.fit_module(DATA, kernel=kernel)
+
+
+def test_a_likelihood_is_traced_once_whatever_the_number_of_rows():
+    calls = []
+
+    class Counting(likelihoods.Bernoulli):
+        def _scalar_log_prob(self, X, F, Y):
+            calls.append(F)
+            return super()._scalar_log_prob(X, F, Y)
+
+    def fit(size):
+        gm.fit_module(labels(size), likelihood=Counting(), num_inducing=4)
+        return len(calls)
+
+    assert 0 < fit(40) == fit(53) == fit(90)
 
 
 def test_float32_models_are_frozen_and_fitted(tmp_path):

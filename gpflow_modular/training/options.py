@@ -3,8 +3,10 @@
 from typing import Any
 
 import gpflow
+import tensorflow_probability as tfp
 from gpflow import kernels
 
+from ..blueprint import describe
 from ..engine.structure import inducing_inputs
 from ..errors import ArgumentError, UnsupportedModelError, check_count, check_type
 from ..inputs import Array, Columns, read_inputs
@@ -26,7 +28,21 @@ def check_parts(kernel: Any, mean_function: Any, likelihood: Any) -> Any:
             f"This {type(likelihood).__name__} likelihood has a value for each row. {ROW_LEVELS}"
         )
     check_mixing(kernel)
+    for part in filter(None, (kernel, mean_function, likelihood)):
+        _check_underived(part)
     return likelihood
+
+
+def _check_underived(part: gpflow.Module) -> None:
+    """Training sees a derived value as a constant, and would leave its variables as they are."""
+    sources: list[Any] = []
+    describe(part, sources)
+    derived = (own for own in sources if type(own) is tfp.util.DeferredTensor)
+    if any(own.trainable_variables for own in derived):
+        raise UnsupportedModelError(
+            f"This {type(part).__name__} holds a DeferredTensor of trainable variables, which "
+            "cannot be trained here. Use a gpflow.Parameter, or train with GPflow and freeze."
+        )
 
 
 def read_inducing(

@@ -151,6 +151,39 @@ def test_rows_without_a_target_are_not_observed():
     assert_same(module.predict_y(GRID), gm.fit_module((X[seen], y[seen])).predict_y(GRID))
 
 
+def test_masked_targets_are_not_observed():
+    X, y = wave()
+    assert gm.fit_module((X, np.ma.masked_where(np.arange(200) < 50, y))).num_data == 150
+
+
+def test_a_count_that_contradicts_the_inducing_points_is_refused():
+    with pytest.raises(gm.ArgumentError, match="25 points, but num_inducing is 8"):
+        gm.fit_module(wave(), inducing_variable=GRID, num_inducing=8)
+
+
+def test_a_class_that_was_not_observed_is_not_scored():
+    X, y = wave()
+    module = gm.fit_module(
+        (X, np.c_[y, y > 0]),
+        likelihood=[gpflow.likelihoods.Gaussian(), gm.likelihoods.Bernoulli()],
+        num_inducing=4,
+    )
+    found = gm.metrics.mae(module, (X, np.c_[y, np.full(200, np.nan)]))
+    assert found == pytest.approx(np.mean(np.abs(y - module.predict_y(X)[0][:, 0])))
+
+
+@pytest.mark.parametrize(
+    "column, message",
+    [
+        (pd.DataFrame(index=range(3)), "no columns"),
+        (pd.Series(["2024-01-01", "2024-01-02", "Total"]), "row 2 is 'Total'"),
+    ],
+)
+def test_a_table_that_was_read_badly_is_told_why(column, message):
+    with pytest.raises(gm.DataError, match=message):
+        gm.fit_module((column, [1, 2, 3]))
+
+
 def test_duplicate_inducing_points_change_nothing():
     def merged(Z):
         options = {"kernel": gpflow.kernels.Matern52(lengthscales=2.0), "inducing_variable": Z}

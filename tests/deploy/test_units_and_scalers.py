@@ -176,6 +176,16 @@ def test_a_likelihood_that_cannot_be_put_into_raw_units_is_refused():
             gm.freeze(model, **scalers)
 
 
+def test_mixed_outputs_are_each_put_into_their_own_units():
+    X, y = wave(rows=30)
+    Y, kernel = np.c_[y, -y], gm.ModularCoregionalization([gpflow.kernels.RBF()], [[1.0], [-0.5]])
+    model = gm.ModularSVGP(kernel, gpflow.likelihoods.Gaussian(), GRID[::5])
+    model.q_mu.assign(GRID[::5] / 3)
+    module = gm.freeze(model, (X, Y), y_scaler=([1, 2], [10, 0.1]))
+    mean, var = np.array(model.predict_y(X))
+    assert_same(module.predict_y(X), ([1, 2] + mean * [10, 0.1], var * [100, 0.01]))
+
+
 def test_counts_take_no_target_scaler():
     model = gm.ModularSVGP(gpflow.kernels.RBF(), gpflow.likelihoods.Poisson(), GRID[::5])
     with pytest.raises(gm.ArgumentError, match="not a Poisson"):
