@@ -8,7 +8,6 @@ import tensorflow_probability as tfp
 from gpflow import functions, kernels, likelihoods
 from gpflow.utilities import read_values
 from support import (
-    assert_same,
     grid_meta,
     grid_modules,
     hold_prior,
