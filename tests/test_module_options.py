@@ -138,3 +138,9 @@ def test_batch_size_bounds_the_rows_at_a_time_and_not_the_result(monkeypatch):
     assert_same(whole, fit(batch_size=600))
     assert lengths == [[1300], [600, 600, 100]]
     assert_same(whole, fit(), atol=0)
+
+
+def test_open_rows_get_the_smoothness_that_fits_them():
+    X = line(0, 4, 40)
+    smooth, kinked = gm.fit_modules([(X, np.sin(X)), (X, abs(X - 1.3))], allow_disclosure=True)
+    assert (type(smooth.kernel), type(kinked.kernel)) == (kernels.RBF, kernels.Matern52)

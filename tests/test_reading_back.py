@@ -206,3 +206,29 @@ def test_ordinary_data_saves():
     lone_event = rows(30)[0], np.arange(30) == 3
     for likelihood in None, likelihoods.Poisson():
         assert not gm.fit_module(lone_event, likelihood=likelihood).disclosure_risks()
+
+
+def test_no_point_is_the_mean_of_three_rows():
+    X, y = rows(100, -1, 1, inputs=3, f=lambda X: 0 * X[:, :1])
+    corners = 2.5 * np.array([[1, 1, 1], [-1, -1, 1], [1, -1, -1], [-1, 1, -1]])
+    X[:12] = (corners[:, None] + 0.6 * (np.eye(3) - 1 / 3)).reshape(12, 3)
+    module = gm.fit_module((X, y), num_inducing=20)
+    assert np.linalg.norm(module.Z[:, None] - corners, axis=2).min() > 0.3
+
+
+def test_a_row_entered_three_times_counts_as_one():
+    X, y = rows(200, 0, 8, inputs=2, noise=0.1)
+    hole = np.linalg.norm(X - 4, axis=1) < 2.5
+    X, y = np.vstack([X[~hole], [[4, 4]] * 3]), np.vstack([y[~hole], [[1]] * 3])
+    Z = np.vstack([X[:15] + 0.2, [4.2, 4.2]])
+    exact = gpflow.models.SGPR((X, y), kernels.RBF(lengthscales=0.7), Z, noise_variance=0.01)
+    assert kinds(gm.freeze(exact)) == {RiskKind.LEVERAGE}
+
+
+def test_a_row_that_lies_apart_gives_back_under_half_of_its_target():
+    guesses = []
+    for secret in 0.5, -0.5:
+        X, y = rows(200, f=lambda X: np.sin(X / 2), noise=0.3)
+        X[0], y[0] = 7.0, secret
+        guesses.append(gm.fit_module((X, y)).predict_f(X[:1])[0].numpy().item())
+    assert guesses[0] - guesses[1] < 0.5

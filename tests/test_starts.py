@@ -11,6 +11,7 @@ from support import LIKELIHOODS, assert_same, line, rows
 
 import gpflow_modular as gm
 from gpflow_modular.metrics import nlpd, rmse
+from gpflow_modular.training.starts import Starts
 
 # Each is made for a number of inputs. Those that depend on the origin are in the second table.
 KERNELS = {
@@ -159,3 +160,19 @@ def test_spelling_out_a_default_changes_nothing():
     default = gm.fit_module(data)
     for options in {"likelihood": likelihoods.Gaussian()}, {"num_inducing": len(default.Z)}:
         assert_same(gm.fit_module(data, **options), default, data[0], 1e-9, "predict_y")
+
+
+def test_a_fit_that_loses_to_a_line_starts_again(monkeypatch):
+    usual = Starts.usual
+    monkeypatch.setattr(Starts, "usual", lambda *arguments: usual(*arguments)[:1])
+    data, stuck = rows(200, f=lambda X: 2 * X + np.sin(3 * X)), kernels.RBF(lengthscales=1e-6)
+    module = gm.fit_module(data, kernel=stuck, mean_function=functions.Constant())
+    assert rmse(module, data) < 0.33
+
+
+def test_the_slopes_of_a_default_mean_leave_honest_intervals():
+    X, y = rows(1060, inputs=25, f=lambda X: X.sum(1, keepdims=True), noise=0.1)
+    module = gm.fit_module((X[:60], y[:60]))
+    table = module.predict(X[60:])
+    assert isinstance(module.mean_function, functions.Linear)
+    assert np.mean((table.y_lower < y[60:, 0]) & (y[60:, 0] < table.y_upper)) > 0.87

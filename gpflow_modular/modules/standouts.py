@@ -15,8 +15,8 @@ from ..inputs import Array, spread
 
 # What this many rows have in common is a fact about a group, and is not hidden.
 LEAST_ROWS = 5
-# A value is far off if its gap to the rest is this many sds, or this many times their range.
-_FAR_SDS, _FAR_RANGES = 4, 10
+# One to four values are far off if their gap to the rest is this many sds, or times its range.
+_FAR_SDS, _FAR_RANGES = np.array([4, 5, 5, 5]), 10
 # A point leads to a row if it is so near that one point in a thousand would be by chance,
 # and at most this share of the way to its fifth nearest row.
 _CHANCE, _NEAR_SHARE = 1e-3, 0.4

@@ -28,7 +28,7 @@ def fit_own(recipe: Recipe, parts: list[Part]) -> list[Outcome]:
     if recipe.Z is None:
         batch.move_inducing()
     outcomes = release(batch)
-    if recipe.guarded and recipe.created.mean and recipe.created.likelihood and not recipe.sloped:
+    if recipe.hides and recipe.created.mean and recipe.created.likelihood and not recipe.sloped:
         # Fewer points than inputs cannot span a plane, which a linear mean does without them.
         losing = [
             b for b in batch.losing() if linear_leverage(parts[b].data.X).max() <= MOST_LEVERAGE

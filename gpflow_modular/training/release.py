@@ -21,7 +21,7 @@ from .protect import may_be_exposed, protect
 from .sizing import noise_slots
 
 # If protecting its rows costs a part's bound this many nats a row, it is trained again.
-_RETRAINING_COST = 0.02
+_RETRAINING_COST = 0.1
 
 
 @dataclass(frozen=True, eq=False)

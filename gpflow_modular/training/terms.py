@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from gpflow import functions, kernels
+from gpflow.kernels.categorical import Categorical
 
 from ..blueprint import Node, Slot, Tree, bind, parts_of
 from ..engine.structure import Structure
 from ..errors import UnsupportedModelError
 from ..inputs import Array
 
-# These read the last of their columns as a whole number. Older GPflows lack the second.
-_INDEXED = kernels.Coregion, getattr(kernels, "Categorical", kernels.Coregion)
+# These read the last of their columns as a whole number.
+_INDEXED = kernels.Coregion, Categorical
 # The share of a sum's variance that a `White` term starts with, beside its fellows' 1.
 _WHITE_SHARE = 0.1
 
