@@ -228,7 +228,7 @@ def test_a_row_entered_three_times_counts_as_one():
 def test_a_row_that_lies_apart_gives_back_under_half_of_its_target():
     guesses = []
     for secret in 0.5, -0.5:
-        X, y = rows(200, f=lambda X: np.sin(X / 2), noise=0.3)
-        X[0], y[0] = 7.0, secret
+        X, y = rows(200, f=np.sin)
+        X[0], y[0] = 5.5, secret
         guesses.append(gm.fit_module((X, y)).predict_f(X[:1])[0].numpy().item())
     assert guesses[0] - guesses[1] < 0.5
