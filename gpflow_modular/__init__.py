@@ -28,9 +28,10 @@ from .models.svgp import ModularSVGP
 from .modules.freeze import freeze
 from .modules.frozen import FrozenModule
 from .modules.refreeze import refreeze
+from .training.partition import partition
 from .training.parts import fit_module, fit_modules
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ArgumentError",
@@ -61,6 +62,7 @@ __all__ = [
     "load",
     "merge",
     "metrics",
+    "partition",
     "plotting",
     "refreeze",
     "register",

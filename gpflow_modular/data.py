@@ -21,9 +21,12 @@ class Dataset:
     Y: Array
     columns: Columns
     outputs: tuple[str, ...]
+    # What each row's log-likelihood is multiplied by, `[N, 1]`, if not by 1.
+    weights: Array | None = None
 
     def take(self, rows: Any) -> "Dataset":
-        return Dataset(self.X[rows], self.Y[rows], self.columns, self.outputs)
+        weights = None if self.weights is None else self.weights[rows]
+        return Dataset(self.X[rows], self.Y[rows], self.columns, self.outputs, weights)
 
     def sample(self, size: int, seed: int = 0) -> "Dataset":
         return self.take(np.sort(np.random.default_rng(seed).choice(len(self.X), size, False)))

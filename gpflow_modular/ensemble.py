@@ -7,7 +7,8 @@ import numpy as np
 from .engine.threads import computing
 from .errors import ArgumentError, UnsupportedModelError
 from .inputs import Array, read_inputs
-from .modules.evidence import Evidence, Member, as_modules
+from .modules.evidence import Evidence, as_modules
+from .modules.member import Member
 
 _METHODS = ("poe", "gpoe", "bcm", "rbcm")
 

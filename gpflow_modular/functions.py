@@ -1,11 +1,16 @@
 """Functions of the input that the package adds, for means and for noise levels."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import tensorflow as tf
 from gpflow.base import TensorType
 from gpflow.functions import Function, MeanFunction
+
+from .neighbours import Neighbourhood, shares_in_tensorflow
+from .ops import TENSORFLOW, Numbers, Ops
+
+# The rows of a patch that only fills a `LocalNoise` up to its size.
+UNUSED_ROWS = 1e-300
 
 
 class RescaledFunction(MeanFunction):
@@ -23,7 +28,8 @@ class LocalNoise(Function):
     """The noise variance at `x`: the mean over the modules' rows near `x`.
 
     Rows are summed up as Gaussian patches, with `centres` and `widths` of shape `[A, D]`, and a
-    number of `rows` and their `noise` of shape `[A]`.
+    number of `rows` and their `noise` of shape `[A]`. That is coarser than `SiteNoise`, but costs
+    a fraction of its search, which a model without deviations has no other need for.
     """
 
     def __init__(self, centres: Any, widths: Any, rows: Any, noise: Any) -> None:
@@ -32,11 +38,18 @@ class LocalNoise(Function):
 
     def __call__(self, X: TensorType) -> tf.Tensor:
         arrays = X, self.centres, self.widths, self.rows, self.noise
-        return local_noise(_TENSORFLOW, *map(tf.convert_to_tensor, arrays))
+        return local_noise(TENSORFLOW, *map(tf.convert_to_tensor, arrays))
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **options: Any) -> Any:
+        # A meta-GP's checkpoint holds its noise itself, as `fit` may give that another form.
+        whole = super()._trackable_children(save_type, **options)
+        return {} if save_type == "checkpoint" else whole
 
 
-def local_noise(ops: Any, X: Any, centres: Any, widths: Any, rows: Any, noise: Any) -> Any:
-    """`LocalNoise`'s formula. `ops` is NumPy, or the same few names from TensorFlow."""
+def local_noise(
+    ops: Ops, X: Numbers, centres: Numbers, widths: Numbers, rows: Numbers, noise: Numbers
+) -> Numbers:
+    """`LocalNoise`'s formula."""
     x, centres, precision = X - centres[0], centres - centres[0], 1 / (widths * widths)
     base = ops.log(rows) - ops.sum(ops.log(widths) + 0.5 * centres * centres * precision, -1)
     slopes = ops.concatenate([centres * precision, -0.5 * precision], -1)
@@ -45,14 +58,20 @@ def local_noise(ops: Any, X: Any, centres: Any, widths: Any, rows: Any, noise: A
     return weights @ noise[:, None] / ops.sum(weights, -1)[..., None]
 
 
-_TENSORFLOW = SimpleNamespace(
-    log=tf.math.log,
-    exp=tf.exp,
-    sum=tf.reduce_sum,
-    max=tf.reduce_max,
-    concatenate=tf.concat,
-    transpose=tf.transpose,
-)
+class SiteNoise(Function):
+    """The noise variance at `x`: that of each module, by its share of the rows near `x`."""
+
+    def __init__(self, near: Neighbourhood) -> None:
+        super().__init__()
+        for name, array in near._asdict().items():
+            setattr(self, name, array)
+
+    def __call__(self, X: TensorType) -> tf.Tensor:
+        near = Neighbourhood(
+            *(tf.convert_to_tensor(getattr(self, f)) for f in Neighbourhood._fields)
+        )
+        noise = shares_in_tensorflow(near, tf.reshape(X, [-1, near.points.shape[1]])).noise
+        return tf.reshape(noise, tf.shape(X[..., :1]))
 
 
 class Selected(MeanFunction):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from .errors import ArgumentError, listing
-from .inputs import Array, read_inputs
+from .inputs import Array, Table, as_table, read_inputs
 from .likelihoods.families import classes_of
 from .models.meta import MetaGP
 from .models.svgp import ModularSVGP
@@ -215,9 +215,9 @@ def _extent(snapshot: Snapshot, X: Any, modules: list[FrozenModule]) -> tuple[Ar
 
 
 def _holds_times(X: Any, snapshot: Snapshot) -> bool:
-    frame, names = pd.DataFrame(X), snapshot.columns.names
-    column = frame[names[0]] if names and names[0] in frame else frame.iloc[:, 0]
-    return pd.api.types.is_datetime64_any_dtype(column)
+    table = as_table(X, "X", snapshot.columns.names)
+    column = table.columns[0] if isinstance(table, Table) else np.ravel(X)
+    return pd.api.types.infer_dtype(column) in ("datetime64", "datetime", "date", "period")
 
 
 def _input_names(snapshot: Snapshot) -> list[str]:

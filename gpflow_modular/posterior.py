@@ -8,9 +8,11 @@ import gpflow
 import tensorflow as tf
 from gpflow import inducing_variables, posteriors
 from gpflow.base import MeanAndVariance, TensorType
-from gpflow.conditionals.util import sample_mvn
 from tensorflow.autograph.experimental import do_not_convert
 
+from .deviations import graph
+from .deviations.formulas import condition, expected_log_site
+from .deviations.witness import Stack
 from .engine.blocks import block_length
 from .engine.structure import inducing_inputs
 from .inputs import Columns, read_tensor
@@ -20,6 +22,11 @@ from .kernels import (
     latent_kernels,
     mix_variances,
     mixing_weights,
+)
+
+_RETIRED = (
+    "q is not finite. If fit has changed the meta-GP's form since this function or posterior was "
+    "made, make it again"
 )
 
 
@@ -77,6 +84,11 @@ class Conditional:
             return self._mix(means), self._covariance(X, full_output_cov)
         return self._mix(means), mix_variances(variances, self.W, full_output_cov)
 
+    def prior_sd(self) -> tf.Tensor:
+        """Each function's, at the inducing points."""
+        each = [tf.reduce_mean(own(Z, full_cov=False)) for own, Z in zip(self.kernels, self.Z)]
+        return tf.sqrt(mix_variances(tf.stack(each), self.W, False))
+
     def marginals(self, X: tf.Tensor) -> MeanAndVariance:
         """Each function's mean and variance at `[N, D]`, all at once."""
         means, variances = self.latent_marginals(X)
@@ -94,7 +106,7 @@ class Conditional:
         self, function: Callable[["Conditional", tf.Tensor], Any], X: tf.Tensor
     ) -> list[tf.Tensor]:
         """`function(self, X)` for a function of rows, a cache-sized run of them at a time."""
-        length, rows = block_length(self.Z[0].shape[0] or 256), tf.shape(X)[0]
+        (length, most), rows = self._chunk_sizes(), tf.shape(X)[0]
 
         def whole() -> list[tf.Tensor]:
             return list(function(self, X))
@@ -111,8 +123,13 @@ class Conditional:
             return [tf.reshape(t, [-1, t.shape[-1] or tf.shape(t)[-1]])[:rows] for t in outputs]
 
         if X.shape[0] is None:
-            return tf.cond(rows > 8 * length, by_chunk, whole)
-        return by_chunk() if X.shape[0] > 8 * length else whole()
+            return tf.cond(rows > most, by_chunk, whole)
+        return by_chunk() if X.shape[0] > most else whole()
+
+    def _chunk_sizes(self) -> tuple[int, int]:
+        """The rows of a chunk, and the most that are worked on whole."""
+        length = block_length(self.Z[0].shape[0] or 256)
+        return length, 8 * length
 
     def _for_many_rows(self) -> "Conditional":
         """Factors that were not precomputed are twice as tall as they need be."""
@@ -136,6 +153,75 @@ class Conditional:
         return tf.einsum("...qnm,jq->...jnm", tf.stack(each, -3), tf.square(W))
 
 
+@dataclass(frozen=True)
+class DeviatingConditional(Conditional):
+    """The same under deviations. Here `factors` are `L⁻¹` and the whitened mean and root of `q`."""
+
+    mean_function: Any
+    sites: Sequence[graph.SiteTensors]
+
+    def __call__(
+        self, X: TensorType, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        X, J, D = tf.convert_to_tensor(X, tf.float64), len(self.sites), self.Z[0].shape[-1]
+        shape = tf.shape(X)
+        lead, rows = shape[:-2], shape[-2]
+
+        def of_set(X: tf.Tensor) -> MeanAndVariance:
+            return self._moments(X, full_cov, full_output_cov)
+
+        if not (full_cov or full_output_cov):
+            mean, var = self.in_chunks(lambda own, x: own.marginals(x), tf.reshape(X, [-1, D]))
+        elif X.shape.rank == 2:
+            mean, var = of_set(tf.ensure_shape(X, [None, D]))
+        else:
+            sets = tf.reshape(X, [-1, rows, D])
+            mean, var = tf.map_fn(of_set, sets, fn_output_signature=(tf.float64, tf.float64))
+        own = [rows, J, rows, J] if full_output_cov else [J, rows, rows]
+        own = own if full_cov else [rows, J, J] if full_output_cov else [rows, J]
+        mean = tf.reshape(mean, tf.concat([lead, [rows, J]], 0))
+        return tf.ensure_shape(mean, X.shape[:-1] + [J]), tf.reshape(var, tf.concat([lead, own], 0))
+
+    def marginals(self, X: tf.Tensor) -> MeanAndVariance:
+        return self._moments(X, False, False)
+
+    def site_term(self, function: int, stack: Stack) -> tf.Tensor:
+        shared, spread = self._shared(function), self.sites[function].deviations.spread
+        return expected_log_site(shared, condition(shared, spread, Stack(*map(tf.constant, stack))))
+
+    def _moments(self, X: tf.Tensor, full_cov: bool, full_output_cov: bool) -> MeanAndVariance:
+        each = [
+            graph.moments(self._shared(j), own, X, full_cov) for j, own in enumerate(self.sites)
+        ]
+        means, variances, doubts = zip(*each)
+        if not full_output_cov:
+            return tf.stack(means, -1), tf.stack(variances, 0 if full_cov else -1)
+        # Two functions' errors share only the inducing values, and those only if they are mixed.
+        own, doubt = tf.eye(len(each), dtype=tf.float64), tf.stack(doubts)
+        others = (1 - own) * (self.W is not None)
+        if full_cov:
+            between = tf.einsum("inf,jmf,ij->nimj", doubt, doubt, others)
+            return tf.stack(means, -1), between + tf.einsum(
+                "inm,ij->nimj", tf.stack(variances), own
+            )
+        between = tf.einsum("inf,jnf,ij->nij", doubt, doubt, others)
+        return tf.stack(means, -1), between + tf.linalg.diag(tf.stack(variances, -1))
+
+    def _shared(self, j: int) -> graph.SharedTensors:
+        latents = [
+            graph.Latent(k, Z, *own) for k, Z, own in zip(self.kernels, self.Z, self.factors)
+        ]
+        if self.W is None:
+            return graph.SharedTensors([latents[j]], [1.0], self.mean_function, j)
+        return graph.SharedTensors(latents, tf.unstack(self.W[j]), self.mean_function, j)
+
+    def _chunk_sizes(self) -> tuple[int, int]:
+        return 8192, 8192  # long, as each chunk conditions its sites afresh
+
+    def _for_many_rows(self) -> Conditional:
+        return self
+
+
 class ModularPosterior(posteriors.BasePosterior):
     """GPflow's posterior interface, with jitter relative to each latent's variance."""
 
@@ -144,10 +230,11 @@ class ModularPosterior(posteriors.BasePosterior):
         *arguments: Any,
         jitter: float | None = None,
         columns: Columns | None = None,
+        sites: graph.DeviatingSites | None = None,
         **options: Any,
     ) -> None:
         self.jitter = gpflow.default_jitter() if jitter is None else jitter
-        self.columns = columns
+        self.columns, self.sites = columns, sites if sites and sites.each else None
         super().__init__(*arguments, **options)
 
     @do_not_convert
@@ -162,21 +249,6 @@ class ModularPosterior(posteriors.BasePosterior):
     ) -> MeanAndVariance:
         return super().fused_predict_f(self._read(Xnew), full_cov, full_output_cov)
 
-    def sample(
-        self, Xnew: Any, num_samples: int | None, full_cov: bool, full_output_cov: bool
-    ) -> tf.Tensor:
-        """`predict_f_samples`, drawn in units of the prior sd, as GPflow adds absolute jitter."""
-        if full_cov and full_output_cov:
-            raise NotImplementedError("Samples take full_cov or full_output_cov, not both.")
-        latents = [tf.reduce_mean(kernel(Z, full_cov=False)) for kernel, Z in zip(*self._latents())]
-        sd = tf.sqrt(mix_variances(tf.stack(latents), mixing_weights(self.kernel), False))
-        mean, cov = self.fused_predict_f(Xnew, full_cov, full_output_cov)
-        if full_cov:
-            mean, cov = tf.linalg.adjoint(mean / sd), cov / sd[:, None, None] ** 2
-            return sd * tf.linalg.adjoint(sample_mvn(mean, cov, True, num_samples))
-        cov /= sd * (sd[:, None] if full_output_cov else sd)
-        return sd * sample_mvn(mean / sd, cov, full_output_cov, num_samples)
-
     def whitened(self) -> list[tuple[tf.Tensor, tf.Tensor, tf.Tensor]]:
         """For each latent: `L⁻¹`, and the mean `[M, 1]` and root `[M, M]` of the whitened `q`."""
         latents = []
@@ -185,7 +257,8 @@ class ModularPosterior(posteriors.BasePosterior):
             eye = tf.eye(tf.shape(K)[0], dtype=K.dtype)
             L = tf.linalg.cholesky(K + self.jitter * tf.reduce_mean(tf.linalg.diag_part(K)) * eye)
             whitener = tf.linalg.triangular_solve(L, eye)
-            mean, root = self.q_mu[:, q : q + 1], tf.convert_to_tensor(self.q_sqrt)
+            mean = tf.debugging.check_numerics(self.q_mu[:, q : q + 1], _RETIRED)
+            root = tf.convert_to_tensor(self.q_sqrt)
             root = tf.linalg.diag(root[:, q]) if root.shape.rank == 2 else root[q]
             if not self.whiten:
                 mean, root = whitener @ mean, whitener @ root
@@ -194,12 +267,20 @@ class ModularPosterior(posteriors.BasePosterior):
 
     def conditional(self) -> Conditional:
         """At the parameters' present values, and differentiable in them."""
+        if self.sites:
+            return self._conditional(self.whitened())
         factors = []
         for whitener, mean, root in self.whitened():
             ones = tf.ones_like(whitener[:1])
             G = tf.concat([whitener, tf.matmul(root, whitener, transpose_a=True)], 0)
             factors.append((tf.transpose(mean) @ whitener, G, tf.concat([ones, -ones], 1)))
-        return Conditional(*self._latents(), mixing_weights(self.kernel), factors)
+        return self._conditional(factors)
+
+    def _conditional(self, factors: Sequence[Sequence[tf.Tensor]]) -> Conditional:
+        parts = *self._latents(), mixing_weights(self.kernel), factors
+        if self.sites:
+            return DeviatingConditional(*parts, self.mean_function, self.sites.each)
+        return Conditional(*parts)
 
     def _read(self, X: Any) -> Any:
         return read_tensor(X, self.columns) if self.columns else X
@@ -211,12 +292,12 @@ class ModularPosterior(posteriors.BasePosterior):
 
     @do_not_convert
     def _precompute(self) -> tuple[posteriors.PrecomputedValue, ...]:
-        factors = []
-        for whitener, mean, root in self.whitened():
+        factors = self.whitened()
+        for q, (whitener, mean, root) in enumerate([] if self.sites else factors):
             # In the eigenvectors of S, one product does the work of two.
             variances, directions = tf.linalg.eigh(tf.matmul(root, root, transpose_b=True))
             G = tf.matmul(directions, whitener, transpose_a=True)
-            factors.append((tf.transpose(mean) @ whitener, G, 1 - variances[None]))
+            factors[q] = tf.transpose(mean) @ whitener, G, 1 - variances[None]
         static = (False, False, False)
         return tuple(posteriors.PrecomputedValue(tf.stack(part), static) for part in zip(*factors))
 
@@ -234,10 +315,8 @@ class ModularPosterior(posteriors.BasePosterior):
         full_cov: bool = False,
         full_output_cov: bool = False,
     ) -> MeanAndVariance:
-        kernels, Z = self._latents()
-        factors = [[part[q] for part in cache] for q in range(len(Z))]
-        conditional = Conditional(kernels, Z, mixing_weights(self.kernel), factors)
-        return conditional(Xnew, full_cov, full_output_cov)
+        factors = [[part[q] for part in cache] for q in range(self.q_mu.shape[1])]
+        return self._conditional(factors)(Xnew, full_cov, full_output_cov)
 
 
 posteriors.get_posterior_class.add(

@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from gpflow.base import MeanAndVariance
+from gpflow.conditionals.util import sample_mvn
 from gpflow.utilities import assert_params_false
 from tensorflow.autograph.experimental import do_not_convert
 from tensorflow.python.eager.record import could_possibly_record
 
 from .data import read_data
-from .inputs import Columns, read_inputs, read_tensor
+from .inputs import Columns, Table, as_table, read_inputs, read_tensor
 from .likelihoods.families import classes_of
 from .posterior import Conditional
 from .snapshot import Snapshot
@@ -87,11 +88,32 @@ class Predicts:
         rows = read_data(data, likelihoods, columns, outputs)
         return tf.constant(self.snapshot().log_density(rows.X, rows.Y))
 
+    @do_not_convert
+    def predict_f_samples(
+        self,
+        Xnew: Any,
+        num_samples: int | None = None,
+        full_cov: bool = True,
+        full_output_cov: bool = False,
+    ) -> tf.Tensor:
+        """Draws of the latent functions, with GPflow's shapes."""
+        if full_cov and full_output_cov:
+            raise NotImplementedError("Samples take full_cov or full_output_cov, not both.")
+        # They are drawn in units of the prior sd, as GPflow adds an absolute jitter.
+        sd = self._in_tensorflow()[0].prior_sd()
+        mean, cov = self.predict_f(Xnew, full_cov, full_output_cov)
+        if full_cov:
+            mean, cov = tf.linalg.adjoint(mean / sd), cov / sd[:, None, None] ** 2
+            return sd * tf.linalg.adjoint(sample_mvn(mean, cov, True, num_samples))
+        cov /= sd * (sd[:, None] if full_output_cov else sd)
+        return sd * sample_mvn(mean / sd, cov, full_output_cov, num_samples)
+
     def predict(self, X: Any) -> pd.DataFrame:
         """For each output `<name>_mean`, `_sd`, `_lower` and `_upper` (the central 95% of the
         observation), or `<name>_p_<class>` for each of its classes."""
         own = self.snapshot()
-        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else None
+        X = as_table(X, "X", own.columns.names)
+        index = X.index if isinstance(X, Table) else None
         return pd.DataFrame(own.table(read_inputs(X, own.columns)[0]), index=index)
 
     def _likelihood_in_tensorflow(self) -> Any:

@@ -8,19 +8,24 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .blueprint import Blueprint
+from .blueprint import Blueprint, Node
+from .deviations.graph import DeviatingSites
+from .deviations.mixture import Mixture
+from .deviations.model import Deviations
+from .deviations.shared import SharedFunction
 from .engine import traced
 from .engine.blocks import block_length
 from .engine.prior import Jitter, Posterior, Prior
 from .engine.structure import Output, Structure, structure_of
 from .engine.threads import computing, each
 from .errors import NumericalError
+from .functions import SiteNoise
 from .inputs import Array, Columns
 from .kernels import latent_kernels, mixing_weights
 from .likelihoods.families import classes_of
 from .likelihoods.intervals import central_interval
 from .likelihoods.ordinal import computable
-from .posterior import Conditional, moments
+from .posterior import Conditional, DeviatingConditional, moments
 
 # Rows that go through a likelihood's quadrature at a time.
 _QUADRATURE_ROWS = 4096
@@ -33,6 +38,8 @@ class Snapshot:
     q: Posterior
     columns: Columns
     outputs: tuple[str, ...]
+    # One for each function, or none.
+    deviations: tuple[Deviations, ...] = ()
 
     def __reduce__(self) -> Any:
         return Snapshot, tuple(getattr(self, field.name) for field in fields(self))  # no caches
@@ -60,6 +67,27 @@ class Snapshot:
             factors.append((self.q.mean[:, i] @ whitener, G, shares[None]))
         return factors
 
+    @cached_property
+    def mixtures(self) -> list[Mixture]:
+        if self.deviations:
+            self.check_finite()
+        with computing():
+            each_function = enumerate(self.deviations)
+            return [Mixture(SharedFunction(self.prior, j, self.q), own) for j, own in each_function]
+
+    @cached_property
+    def _noise_comes_along(self) -> list[bool]:
+        """For each output, whether its noise is what its function's mixture finds on the way."""
+
+        def same(output: Output) -> bool:
+            variance = output.node["variance"] if output.noise and self.deviations else None
+            if not (isinstance(variance, Node) and variance.cls is SiteNoise):
+                return False
+            own, noise = self.deviations[output.functions.start], variance["noise"].index
+            return len(own.witnesses) > 1 and np.array_equal(own.near.noise, self.gp.values[noise])
+
+        return [same(output) for output in self.structure.outputs]
+
     def check_finite(self) -> None:
         arrays = *self.gp.values, *self.prior.whiteners, self.q.mean, self.q.root
         if not all(np.isfinite(array).all() for array in arrays):
@@ -71,16 +99,22 @@ class Snapshot:
     def constants(self) -> tuple[Conditional, Any, Any]:
         """The conditional, mean function and likelihood, as TensorFlow constants."""
         kernel, mean, likelihood, Z = self.gp.constants(self.gp.tree)
+        parts = latent_kernels(kernel, len(Z)), Z, mixing_weights(kernel)
+        if self.deviations:
+            self.check_finite()
+            arrays = zip(self.prior.whiteners, self.q.mean[0, ..., None], self.q.root[0])
+            factors = [[tf.constant(a) for a in (L[0], m, root)] for L, m, root in arrays]
+            conditional = DeviatingConditional(*parts, factors, mean, self._site_tensors.each)
+            return conditional, mean, computable(likelihood)
         factors = [[tf.constant(part) for part in latent] for latent in self.factors]
-        latents = latent_kernels(kernel, len(Z))
-        return (
-            Conditional(latents, Z, mixing_weights(kernel), factors),
-            mean,
-            computable(likelihood),
-        )
+        return Conditional(*parts, factors), mean, computable(likelihood)
+
+    @cached_property
+    def _site_tensors(self) -> DeviatingSites:
+        return DeviatingSites(self.deviations)
 
     def predict_f(self, X: Array) -> list[Array]:
-        return self._by_chunk(self._marginals, X)
+        return self._by_chunk(lambda X: self._marginals(X)[:2], X)
 
     def predict_y(self, X: Array) -> list[Array]:
         def chunk(X: Array) -> list[Array]:
@@ -92,11 +126,11 @@ class Snapshot:
 
     def log_density(self, X: Array, Y: Array) -> Array:
         def chunk(X: Array, Y: Array) -> list[Array]:
-            mean, var = self._marginals(X)
+            f = self._marginals(X)
             total = np.zeros(len(X))
             for output, y in zip(self.structure.outputs, Y.T):
                 seen = ~np.isnan(y)
-                total[seen] += self._log_density(output, X[seen], mean[seen], var[seen], y[seen])
+                total[seen] += self._log_density(output, *(a[seen] for a in (X, y, *f)))
             return [total]
 
         return self._by_chunk(chunk, X, Y)[0]
@@ -115,8 +149,11 @@ class Snapshot:
         if rows <= 32:
             return list(function(*arrays))
         with computing():
-            _ = self.factors  # once, before the threads want them
-            spans = [slice(start, start + length) for start in range(0, rows, length)]
+            _ = self.mixtures or self.factors  # once, before the threads want them
+            # Rows of one site go together, so that each chunk needs few of the sites.
+            order = np.argsort(self.mixtures[0].nearest_site(arrays[0])) if self.mixtures else None
+            spans: list[Any] = [slice(start, start + length) for start in range(0, rows, length)]
+            spans = spans if order is None else [order[span] for span in spans]
             results: list[Array] = []
             for span, parts in zip(spans, each(lambda s: function(*(a[s] for a in arrays)), spans)):
                 results = results or [np.empty((rows, *part.shape[1:])) for part in parts]
@@ -124,7 +161,10 @@ class Snapshot:
                     result[span] = part
         return results
 
-    def _marginals(self, X: Array) -> tuple[Array, Array]:
+    def _marginals(self, X: Array) -> Sequence[Array]:
+        """Each function's mean and variance, and under deviations the noise of the sites near."""
+        if self.mixtures:
+            return [np.stack(part, 1) for part in zip(*(own.marginals(X) for own in self.mixtures))]
         prior, structure, X = self.prior, self.structure, X[None]
         mean, var = np.empty((2, len(prior.Z), X.shape[1]))
         for q, covariance in enumerate(structure.covariances):
@@ -139,32 +179,36 @@ class Snapshot:
         arrays = (cell[None] for cell in (X, *cells))
         return [part[0] for part in traced.call(output.node, method, self.prior.values, *arrays)]
 
-    def observation(self, output: Output, X: Array, mean: Array, var: Array) -> Sequence[Array]:
+    def observation(
+        self, output: Output, X: Array, mean: Array, var: Array, noise: Array | None = None
+    ) -> Sequence[Array]:
         mean, var = mean[:, output.functions], var[:, output.functions]
+        if noise is not None and self._noise_comes_along[self.structure.outputs.index(output)]:
+            return mean, var + noise[:, output.functions]
         if output.noise:
             return mean, var + output.noise_at(self.prior.values, X[None])[0][0].T
         return self._through(output, _mean_and_var, X, mean, var)
 
-    def _log_density(self, output: Output, X: Array, mean: Array, var: Array, y: Array) -> Array:
+    def _log_density(self, output: Output, X: Array, y: Array, *f: Array) -> Array:
         if output.noise:
-            mean, var = (part[:, 0] for part in self.observation(output, X, mean, var))
+            mean, var = (part[:, 0] for part in self.observation(output, X, *f))
             return -0.5 * (np.log(2 * np.pi * var) + (y - mean) ** 2 / var)
-        cells = mean[:, output.functions], var[:, output.functions], y[:, None]
+        cells = f[0][:, output.functions], f[1][:, output.functions], y[:, None]
         return self._through(output, _log_density, X, *cells)[0] if len(X) else y
 
     def _summaries(self, X: Array) -> list[Array]:
-        f_mean, f_var = self._marginals(X)
+        f = self._marginals(X)
         columns = []
         for output in self.structure.outputs:
             if classes := classes_of(output.likelihood):
                 labels = [np.full(len(X), code) for code in classes.values()]
-                p = np.exp([self._log_density(output, X, f_mean, f_var, y) for y in labels])
+                p = np.exp([self._log_density(output, X, y, *f) for y in labels])
                 columns += list(p / p.sum(0))
                 continue
-            mean, var = (part[:, 0] for part in self.observation(output, X, f_mean, f_var))
-            f = f_mean[:, output.functions], f_var[:, output.functions]
+            mean, var = (part[:, 0] for part in self.observation(output, X, *f))
+            own = f[0][:, output.functions], f[1][:, output.functions]
             likelihood = None if output.noise else self.gp.constants(output.node)
-            columns += [mean, np.sqrt(var), *central_interval(likelihood, X, *f, mean, var)]
+            columns += [mean, np.sqrt(var), *central_interval(likelihood, X, *own, mean, var)]
         return columns
 
 

@@ -142,7 +142,12 @@ def test_fit_of_a_coregionalised_meta_ends_where_the_gradient_vanishes():
 def test_fit_keeps_the_given_objects_and_obeys_set_trainable(modules):
     kernel, mean, noise = matern(), functions.Constant(0.5), likelihoods.Gaussian(0.5)
     meta = gm.MetaGP(
-        modules, kernel=kernel, mean_function=mean, likelihood=noise, inducing_variable=Z2
+        modules,
+        kernel=kernel,
+        mean_function=mean,
+        likelihood=noise,
+        inducing_variable=Z2,
+        deviations=False,
     )
     gpflow.set_trainable([kernel.lengthscales, mean, meta.inducing_variable], False)
     meta.fit(DATA)
@@ -154,7 +159,7 @@ def test_fit_keeps_the_given_objects_and_obeys_set_trainable(modules):
 
 
 def test_fit_obeys_set_trainable_on_defaults(modules):
-    meta = gm.MetaGP(modules)
+    meta = gm.MetaGP(modules, deviations=False)
     assert not meta.likelihood.trainable_variables
     hold_prior(meta)
     before = read_values(meta)

@@ -10,8 +10,8 @@ import gpflow_modular
 ROOT = Path(gpflow_modular.__file__).parent
 ORDER = [
     *("errors", "progress", "display", "inputs", "blueprint"),
-    *("kernels", "functions", "likelihoods", "data", "files", "engine"),
-    *("posterior", "snapshot", "predicts", "modules", "training", "models"),
+    *("ops", "neighbours", "kernels", "functions", "likelihoods", "data", "files", "engine"),
+    *("deviations", "posterior", "snapshot", "predicts", "modules", "training", "models"),
     *("loading", "export", "ensemble", "metrics", "plotting", "__init__"),
 ]
 

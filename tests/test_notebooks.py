@@ -78,6 +78,12 @@ def test_serving(run):
     assert run("7_serving")["difference"] < 1e-9
 
 
+def test_large_map(run):
+    found = run("8_large_map")
+    assert found["errors"]["deviations"] < 0.5 * found["errors"]["one sparse GP"]
+    assert 0.92 < found["covered"] < 0.98
+
+
 @pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
 def test_each_is_a_notebook_that_is_tested_and_listed(path):
     notebook = jupytext.read(path)

@@ -203,6 +203,10 @@ def test_float32_models_are_frozen_and_fitted(tmp_path):
             assert_same(module, own, grid, 1e-3, "predict_y")
             assert module.kernel(GRID).dtype == tf.float64
         narrow = gm.fit_module((X, y), likelihood=gm.likelihoods.Bernoulli(), kernel=matern())
+        meta = gm.MetaGP([narrow]).fit()
+        assert meta.q_mu.dtype == meta.inducing_variable.Z.dtype == tf.float64
+        with pytest.raises(gm.UnsupportedModelError, match="need a default_float of float64"):
+            meta.elbo()
         with pytest.raises(gm.UnsupportedModelError, match="StudentT computes in .*default_float"):
             gm.fit_module((X, y), likelihood=likelihoods.StudentT(df=4.5))
     wide = gm.fit_module((X, y), likelihood=gm.likelihoods.Bernoulli(), kernel=matern())
@@ -259,6 +263,7 @@ def test_levels_that_fit_no_output_are_refused(shape):
     model = models.SVGP(matern(), likelihoods.StudentT(levels), SHARED_Z)
     for call in (
         lambda: gm.freeze(model, data),
+        lambda: gm.ModularSVGP(matern(), likelihoods.Gaussian(levels), SHARED_Z),
         lambda: gm.fit_module(data, likelihood=[likelihoods.Poisson(binsize=levels)]),
         lambda: gm.fit_module(data, likelihood=likelihoods.Gaussian(levels.reshape(-1, 1))),
     ):

@@ -40,6 +40,30 @@ class Site:
     R: Array
     y: Array
 
+    def __reduce__(self) -> Any:
+        return Site, (self.Z, self.R, self.y)  # no caches
+
+    @cached_property
+    def precision(self) -> Array:
+        """How much evidence each point stands for."""
+        return self.R.sum(1) @ self.R
+
+    @cached_property
+    def shares(self) -> Array:
+        """The share of the rows at each point: about even among those that the rows reach."""
+        precision = np.abs(self.precision) + np.finfo(float).tiny
+        reached = precision / (precision + precision.mean() / 20)
+        return reached / reached.sum()
+
+    @cached_property
+    def centre(self) -> Array:
+        return self.Z[0] + self.shares @ (self.Z - self.Z[0])
+
+    @cached_property
+    def varies(self) -> Array:
+        """For each column, whether the points differ in it."""
+        return (self.Z[0] != self.Z).any(0)
+
 
 @dataclass(frozen=True, eq=False)
 class Score:

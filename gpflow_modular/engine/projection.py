@@ -23,7 +23,7 @@ KEPT_ENTRIES = 1 << 23
 class Passes(Generic[Made]):
     """Repeated passes over `make(block)`, keeping as many of them as the memory budget allows."""
 
-    def __init__(self, make: Callable[[Block], Made], blocks: Sequence[Block], width: int) -> None:
+    def __init__(self, make: Callable[[Any], Made], blocks: Sequence[Any], width: int) -> None:
         self.make, self.blocks = make, blocks
         entries = np.cumsum([block.points[..., 0].size * width for block in blocks])
         self._room = max(int(np.searchsorted(entries, KEPT_ENTRIES)), 1)

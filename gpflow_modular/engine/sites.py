@@ -1,12 +1,12 @@
 """Condense evidence into one site for each function, on the inducing points of a trained GP."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs import Array
+from ..inputs import Array, spread
 from ..likelihoods import Categorical
 from . import traced
 from .blocks import Block, Factors, Rows, Site, Sites
@@ -22,12 +22,32 @@ _ROUGHNESS = 1e-6
 _LEAST_CURVATURE = 1e-6
 
 
+class Scatter(NamedTuple):
+    """How the rows lay about a site. All are variances of `f` but two, and 0 where unknown."""
+
+    # What the module's kernel leaves open between its points, on average over the rows.
+    missed: float = 0.0
+    # The noise that the site was weighed by, and that which its residuals show.
+    noise: float = 0.0
+    residual: float = 0.0
+    # The residuals' degrees of freedom, and their correlation between neighbouring rows.
+    freedom: float = 0.0
+    echo: float = 0.0
+
+
+def echo_pairs(rows: Any) -> Any:
+    """How many pairs of neighbouring rows an echo is measured on."""
+    return np.minimum(np.minimum(rows, 16 + rows // 16), 128)
+
+
 @dataclass(frozen=True, eq=False)
 class Condensed:
     """A batch's sites, one `Sites` for each function, with each row's highest leverage `[B, N]`."""
 
     sites: list[Sites]
     leverage: Array
+    # The fields of `Scatter`, `[B, J, ·]`.
+    scatter: Array
 
     def of(self, problem: int) -> tuple[Site, ...]:
         def trimmed(Z: Array, R: Array, y: Array) -> Site:
@@ -38,9 +58,15 @@ class Condensed:
 
 
 def matching_factors(
-    prior: Prior, q: Posterior, blocks: Sequence[Block]
+    prior: Prior,
+    q: Posterior,
+    blocks: Sequence[Block],
+    predict: Callable[[Array], Sequence[Array]] | None = None,
 ) -> tuple[Array, list[Factors]]:
-    """The expected log-likelihood at `q`, and factors with its slopes but no negative curvature."""
+    """The expected log-likelihood at `q`, and factors with its slopes but no negative curvature.
+
+    :param predict: gives the rows' marginals `[n, J]`, if not those of `q`.
+    """
     reducing = reducers(prior, q)
     white = np.einsum("bjq,bq->bj", prior.W**2, prior.white())[:, None, :, None]
 
@@ -49,6 +75,8 @@ def matching_factors(
         mean, var, _ = view.marginals(q, reducing)
         if isinstance(block, Sites):
             return block.score(prior.values, mean, var).value, block.factors(prior.values, None)
+        if predict:
+            mean, var = (part.T[None] for part in predict(block.points[0]))
         var = np.maximum(var, 1e-12 * prior.variances[..., None])
         own = block.score(prior.values, mean, var)
         if own.factors is not None:
@@ -127,20 +155,21 @@ def site_inputs(prior: Prior, function: int) -> Array:
 
 def condense(prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors]) -> Condensed:
     """Sites with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`."""
-    sites, leverage = [], []
+    each = []
     for function in range(prior.structure.functions):
         own = [
             (block, f[:, :, list(block.functions).index(function)])
             for block, f in zip(blocks, factors)
             if function in block.functions
         ]
-        site, each_row = _condense_one(_Interpolator(prior, function), own)
-        sites.append(site)
-        leverage.append(each_row)
-    return Condensed(sites, np.max(leverage, 0))
+        each.append(_condense_one(_Interpolator(prior, function), own))
+    sites, leverage, scatter = zip(*each)
+    return Condensed(list(sites), np.max(leverage, 0), np.stack(scatter, 1))
 
 
-def _condense_one(weights: _Interpolator, own: list[tuple[Block, Array]]) -> tuple[Sites, Array]:
+def _condense_one(
+    weights: _Interpolator, own: list[tuple[Block, Array]]
+) -> tuple[Sites, Array, Array]:
     count, size, _ = weights.Z.shape
 
     def whitened(block: Block) -> Array:
@@ -166,15 +195,55 @@ def _condense_one(weights: _Interpolator, own: list[tuple[Block, Array]]) -> tup
     R = root * T(directions) @ weights.whitener
     y = inverse @ shift + R @ T(weights.mean(weights.Z))
 
-    def leverage(index: int, A: Array) -> Array:
-        scaled = inverse @ A
-        return own[index][1][:, 0] * np.einsum("bmn,bmn->bn", scaled, scaled)
-
-    each_row = [np.zeros((count, 0))]
-    if any(isinstance(block, Rows) for block, _ in own):
-        each_row = [h for h, (b, _) in zip(passes.map(leverage), own) if isinstance(b, Rows)]
     site = Sites(weights.function, weights.Z[:, None], R[:, None], y[:, None, :, 0])
-    return site, np.concatenate(each_row, 1)
+    if not any(isinstance(block, Rows) for block, _ in own):
+        return site, np.zeros((count, 0)), np.zeros((count, len(Scatter._fields)))
+    fitted = T(directions @ (T(directions) @ shift / (1 + strengths[..., None])))
+
+    def of_rows(index: int, A: Array) -> Array:
+        block, factors = own[index]
+        beta, t, scaled = factors[:, 0], factors[:, 1], inverse @ A
+        predicted = (fitted @ A + block.observe(weights.mean(block.points)))[:, 0]
+        residual = np.where(beta > 0, (t - beta * predicted) / np.sqrt(beta), 0)
+        each = np.einsum("bmn,bmn->bn", scaled, scaled), np.einsum("bmn,bmn->bn", A, A)
+        return np.stack([beta, residual, beta * each[0], beta * each[1]])
+
+    found = [(a, b) for a, (b, _) in zip(passes.map(of_rows), own) if isinstance(b, Rows)]
+    beta, residual, leverage, explained = np.concatenate([arrays for arrays, _ in found], 2)
+    rows, total = np.count_nonzero(beta, 1), beta.sum(1)
+    freedom = np.maximum(rows - np.maximum(np.sum(strengths / (1 + strengths), 1), 1), 0)
+    variance, noise = weights.variance[:, 0], rows / total
+    scatter = [  # the fields of `Scatter`
+        np.maximum(variance - explained.sum(1) / total, _ROUGHNESS * variance),
+        noise,
+        noise * np.sum(residual**2, 1) / freedom,
+        freedom,
+        _echo(found[0][1].points, found[0][0][1], echo_pairs(rows)),
+    ]
+    return site, leverage, np.nan_to_num(np.stack(scatter, 1), posinf=0)
+
+
+def neighbouring(X: Array, seen: Array, values: Array, pairs: Array) -> tuple[Array, Array]:
+    """The values `[B, n]` of so many rows that are `seen`, and those of each one's nearest row.
+
+    Both are 0 past a problem's own number of pairs.
+    """
+    rows, probes, sd = seen.sum(1)[:, None], np.arange(pairs.max()), spread(X)[:, None]
+    counted = (probes < pairs[:, None]) & (rows > 1)
+    places = np.minimum(probes * rows // np.maximum(pairs, 1)[:, None], X.shape[1] - 1)
+    probes = np.take_along_axis(np.argsort(~seen, 1, kind="stable"), places, 1)
+    x = (X - X[:, :1]) / np.where(sd > 0, sd, np.inf)
+    near = np.take_along_axis(x, probes[..., None], 1) @ T(x)
+    near -= np.where(seen, 0.5 * np.einsum("bnd,bnd->bn", x, x), np.inf)[:, None]
+    np.put_along_axis(near, probes[..., None], -np.inf, 2)
+    own, other = (np.take_along_axis(values, i, 1) for i in (probes, near.argmax(2)))
+    return np.where(counted, own, 0), np.where(counted, other, 0)
+
+
+def _echo(X: Array, residual: Array, pairs: Array) -> Array:
+    """The correlation between some rows' residuals and their nearest rows'. Noise has none."""
+    own, other = neighbouring(X, residual != 0, residual, pairs)
+    return 2 * np.sum(own * other, 1) / np.sum(own**2 + other**2, 1)
 
 
 def ratio_site(prior: Prior, q: Posterior) -> tuple[Site, float]:

@@ -10,10 +10,11 @@ from gpflow import functions, inducing_variables, kernels, likelihoods
 
 from ..blueprint import Blueprint, Node, Slot, Tree, bind, describe, holds, slots_of
 from ..errors import UnsupportedModelError
-from ..functions import LocalNoise, local_noise
+from ..functions import UNUSED_ROWS, LocalNoise, local_noise
 from ..inputs import Array
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import function_count, output_likelihoods
+from ..ops import NUMPY
 from .covariance import Pull, covariance_of, evaluate
 from .linalg import T
 from .traced import Gradients, Values
@@ -57,7 +58,8 @@ class LocalNoiseField(Field):
 
     def __call__(self, values: Values, X: Array, columns: Sequence[int]) -> tuple[Array, Pull]:
         own = [values[self.source[name].index] for name in ("centres", "widths", "rows", "noise")]
-        return T(np.stack([local_noise(np, *arrays) for arrays in zip(X, *own)])), lambda G: {}
+        own = [array[:, (own[2] > UNUSED_ROWS).any(0)] for array in own]
+        return T(np.stack([local_noise(NUMPY, *arrays) for arrays in zip(X, *own)])), lambda G: {}
 
 
 def _noise_field(likelihood: Node) -> Field:

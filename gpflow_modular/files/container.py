@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 import safetensors
 import safetensors.numpy
 
-from ..errors import FileFormatError, ModularError, UnregisteredClassError
+from ..errors import ArgumentError, FileFormatError, ModularError, UnregisteredClassError
 from .encoding import TOO_DEEP, decode, encode
 from .migration import from_version_1
 
@@ -28,6 +29,8 @@ _BLANK = b'"checksum":"' + b"0" * 64
 
 
 def write_file(path: PathLike, kind: str, record: dict[str, Any]) -> None:
+    if re.match(r"\w{2,}:/", os.fspath(path)):
+        raise ArgumentError(f"{path} is a URL, and files are saved to local paths only.")
     path = Path(path).resolve()
     try:
         content, numbers = encode(record)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 Record = dict[str, Any]
 
 # Version 1 kept only a risk's sentence. Each kind had a fixed ending, and names came before it.
@@ -18,7 +20,13 @@ def from_version_1(kind: str, record: Record) -> Record:
 
 
 def _module(record: Record) -> Record:
-    return record | {"risks": _risks(record["risks"])}
+    # Its residuals were not kept. A module that stands for others did not learn its own noise.
+    return record | {
+        "risks": _risks(record["risks"]),
+        "scatter": np.zeros((len(record["sites"]), 5)),
+        "learned_noise": tuple(bool(rows) and not record["lineage"] for rows in record["rows"]),
+        "source": record["source"] | {"deviations": ()},
+    }
 
 
 def _model(record: Record) -> Record:
@@ -27,7 +35,10 @@ def _model(record: Record) -> Record:
 
 
 def _meta(record: Record) -> Record:
-    return _model(record) | {"modules": tuple(map(_module, record["modules"]))}
+    # It is the paper's model until it is fitted again, and its new rows are a module already.
+    learned = {"may_deviate": True, "spreads": None, "by_rows": None, "new": 0, "levels": ()}
+    learned |= {"fitted": True, "tainted": False}
+    return _model(record) | learned | {"modules": tuple(map(_module, record["modules"]))}
 
 
 def _risks(sentences: tuple[str, ...]) -> tuple[tuple[str, str], ...]:

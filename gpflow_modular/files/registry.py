@@ -51,7 +51,7 @@ _STOCK: dict[str, tuple[Any, str]] = {
         "TruncatedCauchy TruncatedNormal Uniform VonMises Weibull",
     ),
     "kernels": (kernels, "ModularCoregionalization Rescaled"),
-    "functions": (functions, "LocalNoise RescaledFunction Selected"),
+    "functions": (functions, "LocalNoise RescaledFunction Selected SiteNoise"),
     "likelihoods": (likelihoods, " ".join(likelihoods.__all__)),
 }
 

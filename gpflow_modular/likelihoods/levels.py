@@ -22,7 +22,7 @@ _LEVELS = {
 }
 ROW_LEVELS = (
     "Values for each row cannot be matched to other rows, so they are honoured only where a stock "
-    "GPR is frozen, in the shape [rows, 1]."
+    "model is frozen: a Gaussian's noise or a Poisson's binsize, in the shape [rows, 1]."
 )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import gpflow
+import numpy as np
 import pandas as pd
 import tensorflow as tf
 from gpflow.inducing_variables import (
@@ -17,15 +18,17 @@ from tensorflow.autograph.experimental import do_not_convert
 
 from ..blueprint import Blueprint
 from ..data import default_outputs
+from ..deviations.graph import DeviatingSites
 from ..display import Described
 from ..engine.prior import Prior
 from ..engine.structure import describe_gp, inducing_inputs, structure_of
 from ..engine.threads import computing
-from ..errors import ArgumentError
+from ..errors import ArgumentError, UnsupportedModelError
 from ..inputs import Columns
 from ..kernels import correlation, mixing_weights
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import declared_outputs, function_count, output_likelihoods
+from ..likelihoods.levels import check_levels
 from ..likelihoods.ordinal import computable
 from ..modules.risks import Risk
 from ..modules.stock import whitened
@@ -53,6 +56,8 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
     """All of `ModularSVGP` that only reads the parameters."""
 
     num_data: Any
+    # Only a meta-GP has any.
+    _sites = DeviatingSites(())
 
     def __init__(
         self, kernel: Any, likelihood: Any, inducing_variable: Any, **svgp_options: Any
@@ -110,21 +115,29 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
         def make() -> Snapshot:
             gp, notes = self._describe(), self._notes
             q = whitened(Prior.of(gp, notes.jitter), self.q_mu, self.q_sqrt, self.whiten)
-            return Snapshot(gp, notes.jitter, q, notes.columns, self.outputs)
+            return Snapshot(
+                gp, notes.jitter, q, notes.columns, self.outputs, self._sites.deviations
+            )
 
-        return self._cache.get("snapshot", (self._latent_state(), self.likelihood), make)
+        return self._cache.get("snapshot", lambda: (self._latent_state(), self.likelihood), make)
 
     def _latent_snapshot(self) -> Snapshot:
-        return self._cache.get("latent", self._latent_state(), self.snapshot)
+        return self._cache.get("latent", self._latent_state, self.snapshot)
 
     def _latent_state(self) -> tuple[Any, ...]:
         kernel, mean, _, *rest = self._parts()
-        return kernel, mean, *rest, self.whiten, self._notes.columns.names, self._notes.outputs
+        names = self._notes.columns.names, self._notes.outputs
+        return kernel, mean, *rest, self.whiten, *names, self._sites
 
     # GPflow's interface.
 
     @do_not_convert
     def posterior(self, precompute_cache: Any = PrecomputeCacheType.TENSOR) -> ModularPosterior:
+        if gpflow.default_float() is not np.float64 or self.q_mu.dtype != tf.float64:
+            raise UnsupportedModelError(
+                "Bounds, gradients and full covariances need a default_float of float64. Call "
+                "gpflow.config.set_default_float(numpy.float64) before you make the model."
+            )
         return ModularPosterior(
             self.kernel,
             self.inducing_variable,
@@ -135,17 +148,8 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
             precompute_cache=gpflow.posteriors._validate_precompute_cache_type(precompute_cache),
             jitter=self._notes.jitter,
             columns=self._notes.columns,
+            sites=self._sites,
         )
-
-    @do_not_convert
-    def predict_f_samples(
-        self,
-        Xnew: Any,
-        num_samples: int | None = None,
-        full_cov: bool = True,
-        full_output_cov: bool = False,
-    ) -> tf.Tensor:
-        return self.posterior(None).sample(Xnew, num_samples, full_cov, full_output_cov)
 
     @do_not_convert
     def prior_kl(self) -> tf.Tensor:
@@ -218,6 +222,9 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
 
     def _check_parts(self) -> None:
         gp = self._describe()
+        # Only the engine's own Gaussian picks out each output's level by itself.
+        gaussian = type(self.likelihood) is gpflow.likelihoods.Gaussian
+        check_levels(self.likelihood, len(self._schema()[2]) if gaussian else 1)
         for covariance in structure_of(gp).covariances:
             covariance.check([value[None] for value in gp.values], self._notes.columns.count)
 

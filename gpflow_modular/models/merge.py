@@ -1,6 +1,7 @@
 """The pyramid: meta-GPs of frozen meta-GPs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import gpflow
@@ -15,16 +16,24 @@ from ..modules.freeze import freeze_evidence
 from ..modules.frozen import FrozenModule
 from ..progress import progress
 from ..snapshot import Snapshot
-from ..training.meta_plan import best_posterior, evidence_sums, set_up
+from ..training.meta_deviations import learn_deviations
+from ..training.meta_plan import best_posterior, set_up, with_default_noise
+from ..training.meta_priors import spread_prior
 from ..training.options import check_parts, read_inducing
+from ..training.partition import halved
+from ..training.single import Trainer
 from ..training.workers import Workers
 from .meta import MetaGP
+
+# A group whose sites stay apart needs inducing points only to predict by itself.
+_POINTS_APART = 32
 
 
 def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_options: Any) -> MetaGP:
     """Merge modules that are near each other, `fan_in` at a time, up to one fitted `MetaGP`.
 
-    The top meta-GP holds frozen meta-GPs, so single modules can no longer be removed from it.
+    The top meta-GP holds frozen meta-GPs, so single modules can no longer be removed from it. If
+    the modules need deviations, each frozen group keeps their sites apart.
 
     :param meta_options: as for `MetaGP`. A given kernel, mean and `Z*` start every level.
     """
@@ -39,18 +48,33 @@ def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_option
     )
     # A kernel for all outputs does not fit a group that holds only some.
     given = describe((kernel, mean) if len(evidence.members) == 1 else (None, None))
+    if len(level) <= fan_in:
+        return MetaGP(evidence, **meta_options).fit()
+    apart, by_rows = _decide(evidence, meta_options)
     while len(level) > fan_in:
         groups = _neighbours(level, columns, fan_in)
         level = []
         with progress("Merging", " groups", len(groups)) as bar:
             for result in workers.map(
-                _merge_group, groups, columns, given, Z, gpflow.default_jitter()
+                _merge_group, groups, columns, given, Z, gpflow.default_jitter(), apart, by_rows
             ):
                 if isinstance(result, Exception):
                     raise result
                 level.append(result)
                 bar.update()
-    return MetaGP(Evidence(level, columns).in_order_of(evidence), **meta_options).fit()
+    top = MetaGP(Evidence(level, columns).in_order_of(evidence), **meta_options)
+    return top._fit(None, deviate=apart)
+
+
+@computing()
+def _decide(evidence: Evidence, options: dict[str, Any]) -> tuple[bool, tuple[str, ...] | None]:
+    """Whether the flat merge keeps deviations, and the outputs whose sites it weighs by rows."""
+    options = {name: value for name, value in options.items() if name != "num_data"}
+    if options.get("deviations", True) is False:
+        return False, None
+    plan, gp, _ = set_up(evidence, gpflow.default_jitter(), **options)
+    plan, _ = learn_deviations(plan, gp, plan.survey(gp), Trainer(plan.jitter, 1000, lambda: None))
+    return plan.spreads is not None, plan.by_rows
 
 
 @computing()
@@ -60,6 +84,8 @@ def _merge_group(
     given: Blueprint,
     Z: Array | None,
     jitter: float,
+    apart: bool,
+    by_rows: tuple[str, ...] | None,
 ) -> FrozenModule:
     evidence = Evidence(modules, columns)
     if len(modules) == 1 and modules[0].source.columns == columns:
@@ -67,9 +93,15 @@ def _merge_group(
     kernel, mean = given.constants(given.tree)
     # A group's kernel only serves to interpolate its sites. It needs no fit, but ample points.
     options = {"kernel": kernel, "mean_function": mean, "inducing_variable": Z}
-    plan, gp, _ = set_up(evidence, jitter, headroom=0.5, **options)
-    q = best_posterior(plan, gp, evidence_sums(evidence, plan, gp))
-    return freeze_evidence(Snapshot(gp, jitter, q, columns, plan.outputs), evidence)
+    few = _POINTS_APART if apart and Z is None else None
+    plan, gp, _ = set_up(evidence, jitter, headroom=0.5, num_inducing=few, **options)
+    plan = plan if by_rows is None else plan.weighed(by_rows)
+    if apart:
+        plan = replace(plan, spreads=spread_prior(plan, gp, plan.survey(gp))[0])
+    gp = with_default_noise(plan, gp)
+    q = best_posterior(plan, gp)
+    group = Snapshot(gp, jitter, q, columns, plan.outputs, plan.deviations(gp))
+    return freeze_evidence(group, plan.evidence)
 
 
 def _neighbours(
@@ -87,13 +119,4 @@ def _neighbours(
     extent = high.max(0) - low.min(0)
     centres = np.round((low + high - 2 * low.min(0)) / np.where(extent > 0, extent, 1), 9)
 
-    def split(own: Array, groups: int) -> list[Array]:
-        if groups == 1:
-            return [own]
-        widest = np.argmax(np.round(centres[own].std(0), 6))
-        own = own[np.lexsort((*centres[own].T, centres[own, widest]))]
-        cut = len(own) * (groups // 2) // groups
-        return split(own[:cut], groups // 2) + split(own[cut:], groups - groups // 2)
-
-    groups = split(np.arange(len(modules)), -(-len(modules) // fan_in))
-    return [[modules[k] for k in group] for group in groups]
+    return [[modules[k] for k in own] for own in halved(centres, -(-len(modules) // fan_in))]

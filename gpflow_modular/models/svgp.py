@@ -26,7 +26,6 @@ from ..modules.stock import Trained, known_count, read_model
 from ..progress import progress
 from ..training.single import Trainer
 from .base import BaseSVGP, Notes
-from .family import Family
 
 _NOT_FITTED = Risk(UNCHECKED.kind, f"{UNCHECKED}; call fit(data)")
 
@@ -103,8 +102,6 @@ class ModularSVGP(BaseSVGP):
         check_count("maxiter", maxiter, 0)
         check_count("batch_size", batch_size)
         state, values = dict(vars(self)), [(v, v.numpy()) for v in self.variables]
-        family = Family(self.kernel)
-        names = family.serialize()
         try:
             with progress("Fitting", " steps", verbose=verbose) as bar, computing():
                 yield Trainer(
@@ -116,23 +113,24 @@ class ModularSVGP(BaseSVGP):
                     setattr(self, name, value)
             for variable, value in values:
                 variable.assign(value)
-            family.deserialize(names)
             raise
 
     def _adopt(self, gp: Blueprint, q: Posterior) -> None:
         sources: list[Any] = []
         before = self._describe(sources)
-        for slot in slots_of(gp.tree):
-            if slot.trainable and not np.array_equal(
-                gp.values[slot.index], before.values[slot.index]
-            ):
-                sources[slot.index].assign(gp.values[slot.index])
+        changes = [
+            (sources[slot.index], gp.values[slot.index])
+            for slot in slots_of(gp.tree)
+            if slot.trainable
+            and not np.array_equal(gp.values[slot.index], before.values[slot.index])
+        ]
         mean, root = q.mean[0], q.root[0]
         if not self.whiten:
             L = np.concatenate(Prior.of(gp, self._notes.jitter).roots)
             mean, root = (L @ mean[..., None])[..., 0], L @ root
-        self.q_mu.assign(mean.T)
-        self.q_sqrt.assign(root)
+        with self._cache.lock:
+            for parameter, value in *changes, (self.q_mu, mean.T), (self.q_sqrt, root):
+                parameter.assign(value)
 
     def _fit_with_scipy(self, rows: Dataset | None, trainer: Trainer) -> None:
         """For a `q` that is diagonal or partly held, which has no closed form."""
@@ -142,9 +140,10 @@ class ModularSVGP(BaseSVGP):
         closure = self.training_loss_closure(
             rows and (tf.constant(rows.X), tf.constant(rows.Y)), compile=False
         )
-        result = gpflow.optimizers.Scipy().minimize(
-            closure, variables, options={"maxiter": trainer.maxiter}
-        )
+        with self._cache.lock:
+            result = gpflow.optimizers.Scipy().minimize(
+                closure, variables, options={"maxiter": trainer.maxiter}
+            )
         self.num_data, trainer.converged = num_data, result.success
         if not np.isfinite(result.fun):
             raise NumericalError("The bound is not finite, so nothing was changed.")

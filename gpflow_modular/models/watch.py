@@ -1,5 +1,6 @@
 """Notice any change to a model's parameters, quickly enough to check on every prediction."""
 
+import threading
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
@@ -46,7 +47,8 @@ def _marker(cls: type) -> Callable[[Any, list[Any]], None]:
         (gpflow.Parameter, _mark_parameter),
         (tf.Variable, _mark_variable),
         (tf.Module, _mark_module),
-        (tf.Tensor | np.ndarray, lambda item, marks: marks.append(np.asarray(item).tobytes())),
+        (tf.Tensor, lambda item, marks: marks.append(item.ref())),  # it cannot change
+        (np.ndarray, lambda item, marks: marks.append(item.tobytes())),
     ]
     return next((marker for kinds, marker in markers if issubclass(cls, kinds)), _mark_other)
 
@@ -56,7 +58,7 @@ def _mark_other(item: Any, marks: list[Any]) -> None:
     if isinstance(item, list | tuple | dict):
         _mark_each(item.values() if isinstance(item, dict) else item, marks)
     else:
-        marks.append(id(item))
+        marks.append(item if type(item).__eq__ is object.__eq__ else id(item))
 
 
 class Cache:
@@ -64,12 +66,15 @@ class Cache:
 
     def __init__(self) -> None:
         self._entries: dict[str, tuple[list[Any], Any]] = {}
+        # Held while several parameters change together, so that no reader sees only some.
+        self.lock = threading.RLock()
 
     def __reduce__(self) -> Any:
         return Cache, ()
 
-    def get(self, key: str, sources: Any, make: Callable[[], Any]) -> Any:
-        marks, entry = fingerprint(sources), self._entries.get(key)
-        if entry is None or entry[0] != marks:
-            entry = self._entries[key] = marks, make()
-        return entry[1]
+    def get(self, key: str, sources: Callable[[], Any], make: Callable[[], Any]) -> Any:
+        with self.lock:
+            marks, entry = fingerprint(sources()), self._entries.get(key)
+            if entry is None or entry[0] != marks:
+                entry = self._entries[key] = marks, make()
+            return entry[1]

@@ -1,17 +1,19 @@
 """Make modules from a batch of trained GPs and the evidence behind them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..blueprint import Blueprint
 from ..data import Dataset
+from ..deviations.bound import panels_of, solve
+from ..deviations.model import Deviations
 from ..engine.blocks import Block, Rows, Site, block_length
 from ..engine.bound import Solution
 from ..engine.prior import Posterior, Prior
-from ..engine.sites import condense, function_moments, matching_factors, site_constant
+from ..engine.sites import Scatter, condense, function_moments, matching_factors, site_constant
 from ..engine.structure import Structure
 from ..engine.traced import Values
 from ..errors import NumericalError
@@ -24,7 +26,12 @@ from .frozen import FrozenModule, all_inputs, identify
 def row_blocks(
     structure: Structure, data: Dataset, inducing: int, length: int | None = None
 ) -> list[Rows]:
-    return Rows.split(structure, data.X[None], data.Y[None], length or block_length(inducing))
+    length = length or block_length(inducing)
+    blocks = Rows.split(structure, data.X[None], data.Y[None], length)
+    if data.weights is None:
+        return blocks
+    each = np.split(data.weights[:, 0], range(length, len(data.X), length))
+    return [replace(block, weight=block.weight * own) for block, own in zip(blocks, each)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +44,25 @@ class Assembly:
     constant: Array
     elbo: Array
     leverage: Array
+    scatter: Array
     moments: Array
     # The tree and the values of the GPs that the modules predict with.
     tree: Any
     values: Values
+    deviations: tuple[Deviations, ...] = ()
 
     @classmethod
     def of_sites(
-        cls, prior: Prior, q: Posterior, sites: Any, constant: Any, elbo: Any, leverage: Any
+        cls,
+        prior: Prior,
+        q: Posterior,
+        sites: Any,
+        constant: Any,
+        elbo: Any,
+        leverage: Any,
+        scatter: Array | None = None,
     ) -> "Assembly":
+        unknown = np.zeros((prior.count, prior.structure.functions, len(Scatter._fields)))
         tree = prior.blueprint().plain_tree()
         return cls(
             prior,
@@ -54,6 +71,7 @@ class Assembly:
             constant,
             elbo,
             leverage,
+            unknown if scatter is None else scatter,
             function_moments(prior, q),
             tree,
             prior.values,
@@ -77,13 +95,29 @@ class Assembly:
         return cls._condensing(prior, q, blocks, factors, solution.value + q.kl())
 
     @classmethod
+    def apart(cls, meta: Snapshot, constant: float) -> "Assembly":
+        """A meta-GP with deviations, whose sites stay apart in those.
+
+        :param constant: the sum of their `c`.
+        """
+        prior, witnesses = meta.prior, [w for own in meta.deviations for w in own.witnesses]
+        Z = prior.Z[0][0].copy()
+        sites = (Site(Z, np.zeros((0, len(Z))), np.zeros(0)),) * len(meta.deviations)
+        spreads = np.array([own.vector for own in meta.deviations])
+        bound = solve(prior, panels_of(meta.deviations, prior.size), spreads).value + constant
+        raw = constant - sum(witness.gain_in_constant for witness in witnesses)
+        assembly = cls.of_sites(prior, meta.q, [sites], [raw], [bound], None)
+        return replace(assembly, deviations=meta.deviations)
+
+    @classmethod
     def _condensing(
         cls, prior: Prior, q: Posterior, blocks: Sequence[Block], factors: Values, expected: Array
     ) -> "Assembly":
         condensed = condense(prior, blocks, factors)
         sites = [condensed.of(problem) for problem in range(prior.count)]
         own = site_constant(prior, q, condensed.sites, expected)
-        return cls.of_sites(prior, q, sites, own, expected - q.kl(), condensed.leverage)
+        elbo = expected - q.kl()
+        return cls.of_sites(prior, q, sites, own, elbo, condensed.leverage, condensed.scatter)
 
     def row_facts(self, problem: int, data: Dataset, off_rows: bool = False) -> dict[str, Any]:
         """What a module records of the rows that it was made from."""
@@ -102,17 +136,16 @@ class Assembly:
         return {
             "num_data": len(data.X),
             "rows": observed,
-            "flat": tuple(
-                output.learns_noise and bool(np.fmax.reduce(y) == np.fmin.reduce(y))
-                for output, y in zip(self.prior.structure.outputs, targets)
-            ),
+            "flat": tuple(bool(np.fmax.reduce(y) == np.fmin.reduce(y)) for y in targets),
+            "learned_noise": tuple(own.learns_noise for own in self.prior.structure.outputs),
             "risks": risks_of(release),
         }
 
     def source(self, problem: int, columns: Columns, outputs: tuple[str, ...]) -> Snapshot:
         """The GP that a module predicts with."""
         gp = Blueprint(self.tree, tuple(np.array(value[problem]) for value in self.values))
-        return Snapshot(gp, self.prior.jitter, self.q.take(problem), columns, outputs)
+        q = self.q.take(problem)
+        return Snapshot(gp, self.prior.jitter, q, columns, outputs, self.deviations)
 
     def module(
         self,
@@ -129,7 +162,7 @@ class Assembly:
                 "scale of the data."
             )
         source = self.source(problem, columns, outputs)
-        sites, moments = self.sites[problem], self.moments[problem].copy()
-        return FrozenModule(
-            *identify(sites, name), source, sites, constant, elbo, moments=moments, **facts
-        )
+        sites = self.sites[problem]
+        facts |= {"moments": self.moments[problem].copy(), "scatter": self.scatter[problem].copy()}
+        held = [witness.site for own in self.deviations for witness in own.witnesses]
+        return FrozenModule(*identify(held or sites, name), source, sites, constant, elbo, **facts)

@@ -2,51 +2,24 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from ..blueprint import describe
 from ..data import DEFAULT_OUTPUT
+from ..deviations.witness import Level, Witness
 from ..engine.blocks import Site, Sites, block_length
-from ..engine.structure import Output, Structure
+from ..engine.structure import Structure
 from ..errors import ArgumentError, DuplicateEvidenceError, IncompatibleModulesError, listing
 from ..inputs import Array, Columns
 from ..likelihoods.families import describe_meaning, meaning
 from .frozen import FrozenModule
+from .member import Member
+from .restate import Scales, pooled_scales, restated, scale_of
 from .risks import Risk
-
-# Where targets were all equal, noise is taken as at least this share of the other modules'.
-_FLAT_NOISE_SHARE = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    """One output of one module. `order` puts the module's columns in the meta-GP's order."""
-
-    module: FrozenModule
-    output: Output
-    sites: tuple[Site, ...]
-    rows: int
-    flat: bool
-    order: list[int] | None
-
-    @property
-    def values(self) -> Sequence[Array]:
-        return self.module.source.gp.values
-
-    def aligned(self, by_column: Array) -> Array:
-        return by_column if self.order is None else by_column[..., self.order]
-
-    def noise(self) -> Array:
-        """The Gaussian noise variance at each inducing point."""
-        Z, field = self.module.sites[self.output.functions.start].Z, self.output.noise
-        assert field is not None
-        if field.slot is not None and self.values[field.slot].size == 1:
-            return np.full(len(Z), self.values[field.slot].item())
-        return self.output.noise_at([value[None] for value in self.values], Z[None])[0][0, 0]
 
 
 def as_modules(modules: Any) -> list[FrozenModule]:
@@ -70,11 +43,18 @@ def as_modules(modules: Any) -> list[FrozenModule]:
 class Evidence:
     """Immutable. Being no `tf.Module`, it also keeps the modules out of TensorFlow's tracking."""
 
-    def __init__(self, modules: Sequence[FrozenModule], columns: Columns | None = None) -> None:
+    def __init__(
+        self,
+        modules: Sequence[FrozenModule],
+        columns: Columns | None = None,
+        scales: Scales | None = None,
+    ) -> None:
         if not modules:
             raise ArgumentError("modules is empty: a meta-GP needs at least one.")
         self.modules: tuple[FrozenModule, ...] = ()
         self.columns = columns or modules[0].source.columns
+        # The members are restated on these, and `modules` are as they were given.
+        self.scales = scales or {}
         self.members: dict[str, list[Member]] = {}
         # By identity and by name: the module that holds it, and its name in there.
         self._identities: dict[str, tuple[str, str]] = {}
@@ -86,7 +66,7 @@ class Evidence:
         return self
 
     def __reduce__(self) -> Any:
-        return Evidence, (self.modules, self.columns)
+        return Evidence.restored, (self.modules, self.columns, self.levels(), self.scales)
 
     def plus(self, modules: Sequence[FrozenModule]) -> "Evidence":
         more = copy.copy(self)
@@ -101,45 +81,96 @@ class Evidence:
         return twin
 
     def minus(self, name: str) -> "Evidence":
-        if name not in self._names:
-            raise ArgumentError(f"There is no module {name!r}; there are {listing(self._names)}.")
-        if (holder := self._names[name]) != name:
+        if (holder := self._holder(name)) != name:
             raise ArgumentError(
                 f"Module {name!r} is sealed inside the frozen meta-GP {holder!r}, and cannot be "
                 f"taken out of it. Remove {holder!r}, or merge again from the original modules."
             )
-        return Evidence([module for module in self.modules if module.name != name], self.columns)
+        return self.only([module for module in self.modules if module.name != name])
+
+    def only(self, modules: Sequence[FrozenModule]) -> "Evidence":
+        """Some of its modules, weighed as they are here."""
+        fewer, names = Evidence(modules, self.columns, self.scales), {m.name for m in modules}
+        fewer.members = {
+            output: [member for member in self.members[output] if member.module.name in names]
+            for output in fewer.members
+        }
+        return fewer
+
+    def of_site(self, name: str) -> dict[str, Member]:
+        """By output: the named module, or as much of it as the frozen meta-GP around it kept."""
+        holder = self._holder(name)
+        found = ((o, m) for o, own in self.members.items() for m in own if m.module.name == holder)
+        members = dict(found)
+        sealed = {output: member.named(name) for output, member in members.items()}
+        return {output: member for output, member in sealed.items() if member.rows} or members
+
+    def witnesses(self, output: str, offset: int = 0) -> list[Witness]:
+        """Those of one of an output's functions."""
+        return [own for member in self.members.get(output, []) for own in member.witnesses[offset]]
+
+    def weighed(self, levels: Mapping[str, Sequence[Level | None]]) -> "Evidence":
+        """With these levels for the witnesses of these outputs."""
+        twin = copy.copy(self)
+        twin.members, twin._packed = dict(self.members), {}
+        for output, own in levels.items():
+            if len(own) != len(self.witnesses(output)):
+                raise ValueError("its noise levels do not match its sites")
+            each = iter(own)
+            twin.members[output] = [member.weighed(each) for member in self.members[output]]
+        return twin
+
+    def is_weighed(self) -> bool:
+        return any(own.level for output in self.members for own in self.witnesses(output))
+
+    def levels(self) -> list[tuple[str, Array]]:
+        """Each output's levels as an array, in which a weight of 0 stands for none."""
+        none = (0.0,) * len(Level._fields)
+        return [(o, np.array([w.level or none for w in self.witnesses(o)])) for o in self.members]
+
+    @classmethod
+    def restored(
+        cls,
+        modules: Sequence[FrozenModule],
+        columns: Columns,
+        levels: Iterable[Sequence[Any]],
+        scales: Scales | None = None,
+    ) -> "Evidence":
+        each = {o: [Level(*row) if row[0] else None for row in own.tolist()] for o, own in levels}
+        return cls(modules, columns, scales).weighed(each)
+
+    def on_scales_of(self, likelihoods: Mapping[str, Any]) -> "Evidence":
+        """The same, with functions that mean what they do to these likelihoods of the outputs."""
+        described = {
+            name: describe(own) for name, own in likelihoods.items() if name in self.scales
+        }
+        found = {name: scale_of(own.tree, own.values) for name, own in described.items()}
+        new = {
+            name: scale
+            for name, scale in found.items()
+            if scale is not None and not np.array_equal(scale, self.scales[name])
+        }
+        if not new:
+            return self
+        scales = {**self.scales, **new}
+        return self.restored(self.modules, self.columns, self.levels(), scales).in_order_of(self)
 
     def in_order_of(self, other: "Evidence") -> "Evidence":
         """The same, with its outputs in the order that `other` has them."""
         twin = copy.copy(self)
-        twin.members = {output: self.members[output] for output in other.members}
+        twin.members = {
+            output: self.members[output] for output in other.members if output in self.members
+        }
         return twin
+
+    def rows(self) -> int:
+        return sum(member.rows for own in self.members.values() for member in own)
 
     def lineage(self) -> tuple[tuple[str, str], ...]:
         return tuple((identity, name) for identity, (_, name) in self._identities.items())
 
     def risks(self) -> list[Risk]:
         return [risk.within(f"module {m.name!r}") for m in self.modules for risk in m.risks]
-
-    def sites(self, output: str) -> list[tuple[Site, ...]]:
-        """Each member's sites. Those of constant targets are tempered, as they claim no noise."""
-        members = self.members.get(output, [])
-        flat = [member.flat for member in members]
-        others = (
-            [m.noise().mean() for m in members if m.output.noise and not m.flat]
-            if any(flat)
-            else []
-        )
-        if not others:
-            return [member.sites for member in members]
-        least = _FLAT_NOISE_SHARE * np.median(others)
-        shares = [
-            min(m.noise().mean() / least, 1) ** 0.5 if f else 1 for m, f in zip(members, flat)
-        ]
-        return [
-            tuple(Site(s.Z, s.R * a, s.y * a) for s in m.sites) for m, a in zip(members, shares)
-        ]
 
     def blocks(
         self, structure: Structure, outputs: Sequence[str], inducing: int
@@ -150,13 +181,22 @@ class Evidence:
             self._packed = {key: self._pack(structure, outputs, inducing)}
         return self._packed[key]
 
+    def constant(self) -> float:
+        """The sum of the sites' `c`."""
+        weighing = (
+            own.gain_in_constant for output in self.members for own in self.witnesses(output)
+        )
+        return sum(module.constant for module in self.modules) + sum(weighing)
+
     def _pack(
         self, structure: Structure, outputs: Sequence[str], inducing: int
     ) -> tuple[list[Sites], float]:
-        blocks, constant = [], sum(module.constant for module in self.modules)
+        blocks, constant = [], self.constant()
         for name, output in zip(outputs, structure.outputs):
-            for function, sites in enumerate(zip(*self.sites(name)), output.functions.start):
-                joined, residual = _join_alike(sites)
+            for offset, function in enumerate(range(structure.functions)[output.functions]):
+                joined, residual = _join_alike(
+                    [own.weighed for own in self.witnesses(name, offset)]
+                )
                 blocks += Sites.pack(function, joined, block_length(inducing))
                 constant -= 0.5 * residual
         return blocks, constant
@@ -170,27 +210,29 @@ class Evidence:
                     "output needs one link and the same classes, in the same order."
                 )
 
+    def _holder(self, name: str) -> str:
+        if name not in self._names:
+            raise ArgumentError(f"There is no module {name!r}; there are {listing(self._names)}.")
+        return self._names[name]
+
     def _admit(self, modules: Sequence[FrozenModule]) -> None:
         self._packed = {}
-        for module in modules:
+        self.scales = {**pooled_scales(modules), **self.scales}
+        for module in (restated(given, self.scales) for given in modules):
             self._claim(module)
             order = self._column_order(module)
-            for name, output, rows, flat in zip(
-                module.outputs, module.source.structure.outputs, module.rows, module.flat
+            for d, (name, output) in enumerate(
+                zip(module.outputs, module.source.structure.outputs)
             ):
                 self.check_likelihood(name, output.likelihood, f"module {module.name!r}")
-                sites = module.sites[output.functions]
-                if order:
-                    sites = tuple(Site(site.Z[:, order], site.R, site.y) for site in sites)
-                if any(len(site.y) for site in sites):
-                    # A module that does not know its rows is weighed as a typical one of its size.
-                    member = Member(
-                        module, output, sites, rows or 10 * len(sites[0].Z), flat, order
-                    )
+                if any((member := Member.of(module, d, order)).witnesses):
                     self.members.setdefault(name, []).append(member)
         self.modules += tuple(modules)
-        unnamed = self.members.get(DEFAULT_OUTPUT)
-        if unnamed and len(self.members) > 1 and not self._declares_default():
+
+    def check_names(self, declared: Collection[str]) -> None:
+        """Refuse what looks like a forgotten output name, unless the rest are `declared`."""
+        unnamed, named = self.members.get(DEFAULT_OUTPUT), set(self.members) - {DEFAULT_OUTPUT}
+        if unnamed and not named <= set(declared) and not self._declares_default():
             raise IncompatibleModulesError(
                 f"Module {unnamed[0].module.name!r} has the default output name "
                 f"{DEFAULT_OUTPUT!r}, beside modules for "

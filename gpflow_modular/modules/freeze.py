@@ -17,6 +17,7 @@ from .assemble import Assembly, row_blocks
 from .evidence import Evidence
 from .frozen import FrozenModule, checked_name
 from .risks import UNCHECKED
+from .row_weights import weighed, weighing_constant
 from .scalers import in_raw_units
 from .stock import Trained, read_model
 
@@ -57,13 +58,17 @@ def freeze(
         if trained.evidence:
             raise ArgumentError("A meta-GP is in raw units already: it takes no scaler.")
         snapshot, rows = in_raw_units(snapshot, rows, x_scaler, y_scaler)
+    if rows and snapshot.deviations:  # the rows are one more site
+        return freeze(model._holding(rows), name=name, output=output)
     if trained.evidence:
         return freeze_evidence(snapshot, trained.evidence, rows, name, names)
     snapshot = replace(snapshot, outputs=names or snapshot.outputs)
     if rows is None:
         return _without_rows(snapshot, name, trained.num_data)
     assemble = _row_by_row if trained.on_rows else _once_settled
-    return _module(assemble(snapshot, rows), snapshot, rows, name)
+    made, rest = assemble(snapshot, rows), weighing_constant(rows, snapshot)
+    made = replace(made, constant=made.constant + rest, elbo=made.elbo + rest)
+    return _module(made, snapshot, rows, name)
 
 
 def freeze_rows(snapshot: Snapshot, rows: Dataset) -> FrozenModule:
@@ -80,21 +85,30 @@ def freeze_evidence(
     name: str | None = None,
     outputs: tuple[str, ...] | None = None,
 ) -> FrozenModule:
-    """A meta-GP's modules, and any new rows, expressed on its own inducing points."""
+    """A meta-GP's modules, and any new rows, expressed on its own inducing points.
+
+    With deviations the snapshot holds their sites one by one, and those are the evidence.
+    """
     if rows:
         evidence = evidence.plus([freeze_rows(snapshot, rows)])
     prior = snapshot.prior
-    blocks, constant = evidence.blocks(prior.structure, snapshot.outputs, prior.size)
+    if snapshot.deviations:
+        assembly = Assembly.apart(snapshot, evidence.constant())
+    else:
+        blocks, constant = evidence.blocks(prior.structure, snapshot.outputs, prior.size)
+        assembly = Assembly.of(prior, snapshot.q, blocks, constant)
     members = [evidence.members.get(output, []) for output in snapshot.outputs]
+    witnesses = [evidence.witnesses(output) for output in snapshot.outputs]
     counts = [module.num_data for module in evidence.modules]
-    return Assembly.of(prior, snapshot.q, blocks, constant).module(
+    return assembly.module(
         0,
         name,
         snapshot.columns,
         outputs or snapshot.outputs,
         num_data=None if None in counts else sum(count or 0 for count in counts),
         rows=tuple(sum(member.rows for member in own) for own in members),
-        flat=tuple(all(member.flat for member in own) for own in members),
+        flat=tuple(all(witness.flat for witness in own) for own in witnesses),
+        learned_noise=(False,) * len(members),
         lineage=evidence.lineage(),
         risks=tuple(evidence.risks()),
         withheld=sum(module.withheld for module in evidence.modules),
@@ -137,7 +151,7 @@ def _read_rows(trained: Trained, data: Any, names: tuple[str, ...] | None) -> Da
                 "columns in the same order and before any unscaling, or leave data out."
             )
         rows = replace(rows, X=trained.data[0], Y=trained.data[1])
-    return rows.observed()
+    return weighed(rows, trained.weights, snapshot).observed()
 
 
 def _without_rows(snapshot: Snapshot, name: str | None, num_data: int | None) -> FrozenModule:
@@ -161,6 +175,7 @@ def _without_rows(snapshot: Snapshot, name: str | None, num_data: int | None) ->
         num_data=num_data,
         rows=(num_data or 0,),
         flat=(False,),
+        learned_noise=(bool(num_data) and prior.structure.outputs[0].learns_noise,),
         risks=(UNCHECKED,),
     )
 

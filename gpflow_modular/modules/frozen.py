@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..deviations.model import Deviations
 from ..display import Described
 from ..engine.blocks import Site
 from ..engine.prior import Posterior
+from ..engine.sites import Scatter
 from ..errors import ArgumentError
 from ..files.container import PathLike, write_file
 from ..inputs import Array, Columns
@@ -30,7 +32,8 @@ class FrozenModule(Predicts, Described):
     name: str
     identity: str
     source: Snapshot
-    # One for each function. `constant` is the sum of their `c`.
+    # One for each function, and the sum of their `c`. They are empty where `source` has
+    # deviations, as those hold the sites of a frozen meta-GP one by one.
     sites: tuple[Site, ...]
     constant: float
     elbo: float
@@ -39,18 +42,25 @@ class FrozenModule(Predicts, Described):
     rows: tuple[int, ...]
     # Each function's level and variance over the module's region, `[J, 2]`.
     moments: Array
-    # The outputs whose targets were all equal, which leaves their noise unknown.
+    # The fields of each function's `Scatter`, `[J, ·]`.
+    scatter: Array
+    # The outputs whose targets were all equal.
     flat: tuple[bool, ...]
+    # The outputs whose Gaussian noise was learned from the module's own rows.
+    learned_noise: tuple[bool, ...]
     # The identity and name of every module whose evidence this one holds.
     lineage: tuple[tuple[str, str], ...] = ()
     risks: tuple[Risk, ...] = ()
     withheld: int = 0
+    # After `refreeze`: the columns in the order of the first round.
+    given_columns: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
         own = [array for site in self.sites for array in (site.Z, site.R, site.y)]
         for array in (
             *own,
             self.moments,
+            self.scatter,
             *self.source.gp.values,
             self.source.q.mean,
             self.source.q.root,
@@ -126,6 +136,7 @@ class FrozenModule(Predicts, Described):
                 "q": (source.q.mean, source.q.root),
                 "columns": (source.columns.count, source.columns.names),
                 "outputs": source.outputs,
+                "deviations": [own.record() for own in source.deviations],
             },
         }
 
@@ -133,20 +144,27 @@ class FrozenModule(Predicts, Described):
     def from_record(cls, record: dict[str, Any]) -> "FrozenModule":
         own = record["source"]
         q, columns = Posterior(*own["q"]), Columns(*own["columns"])
-        source = Snapshot(own["gp"], own["jitter"], q, columns, own["outputs"])
+        deviations = tuple(map(Deviations.from_record, own["deviations"]))
+        source = Snapshot(own["gp"], own["jitter"], q, columns, own["outputs"], deviations)
         sites = tuple(Site(*arrays) for arrays in record["sites"])
         risks = risks_from(record["risks"])
         arguments: dict[str, Any] = record | {"source": source, "sites": sites, "risks": risks}
         module = cls(**arguments)
         check_labels(source)
         structure, (_, Q, M) = source.structure, q.mean.shape
-        texts = module.name, module.identity, *sum(module.lineage, ())
+        witnesses = [witness for own in deviations for witness in own.witnesses]
+        sites += tuple(witness.site for witness in witnesses)
+        texts = module.name, module.identity, *(witness.name for witness in witnesses)
+        texts += sum(module.lineage, ())
         if not (
             module.moments.shape == (len(module.sites), 2) == (structure.functions, 2)
+            and module.scatter.shape == (structure.functions, len(Scatter._fields))
+            and len(deviations) in (0, structure.functions)
             and len(module.outputs) == len(module.rows) == len(module.flat)
+            and len(module.outputs) == len(module.learned_noise)
             and [source.gp.values[i].shape for i in structure.inducing] == [(M, columns.count)] * Q
             and q.root.shape in ((1, Q, M, M), (1, Q, M, 0))
-            and all((*s.R.shape, columns.count) == (*s.y.shape, *s.Z.shape) for s in module.sites)
+            and all((*s.R.shape, columns.count) == (*s.y.shape, *s.Z.shape) for s in sites)
             and all(isinstance(text, str) for text in texts)
             and all(type(n) is int and n >= 0 for n in (*module.rows, module.num_data or 0))
             and math.isfinite(module.constant + module.elbo)

@@ -25,6 +25,7 @@ from ..snapshot import Snapshot
 from .assemble import row_blocks
 from .evidence import Evidence
 from .proof import prove_copy
+from .row_weights import row_weights
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Trained:
     on_rows: bool = False
     # The modules of a meta-GP.
     evidence: Evidence | None = None
+    # Those of the rows, if the likelihood has a level for each.
+    weights: Array | None = None
 
 
 @singledispatch
@@ -89,7 +92,7 @@ def _(model: models.sgpr.SGPR_deprecated, with_data: bool) -> Trained:
     X, Y = _own_data(model)
     gp = _describe(model, inducing_inputs(model.inducing_variable, Y.shape[1]))
     prior = Prior.of(gp, _stock_jitter(gp))
-    rows = Dataset(X, Y, Columns(X.shape[1]), ())
+    rows = Dataset(X, Y, Columns(X.shape[1]), (), row_weights(model.likelihood))
     q = solve(prior, row_blocks(prior.structure, rows, prior.size)).q
     return _trained(model, gp, prior.jitter, q, data=(X, Y))
 
@@ -107,8 +110,7 @@ def _(model: models.vgp.VGP_deprecated, with_data: bool) -> Trained:
 def _(model: models.gpr.GPR_deprecated, with_data: bool) -> Trained:
     """An exact GP is a sparse one whose inducing values are the noisy targets, known for sure."""
     X, Y = _own_data(model)
-    by_row = set(level_shapes(model.likelihood).values()) == {(len(X), 1)}
-    gp = _describe(model, [free(X)] * Y.shape[1], by_row)
+    gp = _describe(model, [free(X)] * Y.shape[1])
     noise = np.broadcast_to(model.likelihood.conditional_variance(*model.data), Y.shape)
     prior = Prior.of(gp, _stock_jitter(gp, noise.T))
     residual = Y.T - prior.structure.mean(prior.values, X[None], range(Y.shape[1]))[0]
@@ -117,12 +119,13 @@ def _(model: models.gpr.GPR_deprecated, with_data: bool) -> Trained:
     return _trained(model, gp, prior.jitter, q, data=(X, Y), on_rows=True)
 
 
-def _describe(model: Any, inducing: list[Any], by_row: bool = False) -> Blueprint:
-    """:param by_row: whether the caller honours the likelihood's level for each row."""
+def _describe(model: Any, inducing: list[Any]) -> Blueprint:
     kernel, likelihood = model.kernel, model.likelihood
     check_mixing(kernel)
     check_likelihood(likelihood)
-    if by_row:
+    if (weights := row_weights(likelihood)) is not None:
+        if hasattr(model, "data") and len(weights) != len(model.data[0]):
+            check_levels(likelihood, 1)
         likelihood = for_typical_row(likelihood)
     outputs = len(inducing) if (W := mixing_weights(kernel)) is None else len(_floats(W))
     check_levels(likelihood, outputs)
@@ -167,4 +170,6 @@ def _trained(model: Any, gp: Blueprint, jitter: Jitter, q: Posterior, **facts: A
     count = len(Snapshot(gp, jitter, q, columns, ()).structure.outputs)
     snapshot = Snapshot(gp, jitter, q, columns, names or default_outputs(count))
     prove_copy(model, snapshot)
-    return Trained(snapshot, names, **facts)
+    # A GPR has each row's noise on its diagonal already.
+    weights = row_weights(model.likelihood) if q.root.size else None
+    return Trained(snapshot, names, weights=weights, **facts)

@@ -18,13 +18,14 @@ from ..engine.structure import structure_of
 from ..engine.traced import Values
 from ..inputs import Array
 from ..modules.standouts import LEAST_ROWS, Repeats
+from .dispersion import tempered
 from .placement import LEAST_MEMBERS, blend, cluster_by_task, cluster_rows
 from .protect import need_screening, screen
 from .recipe import Recipe
 from .sizing import Moments, Sizes
 from .starts import Starts, periods_in, scales_to_try
 from .terms import index_columns
-from .trend import Scatter, Trend, curved_inputs
+from .trend import Sums, Trend, curved_inputs
 
 MOST_STEPS = 300
 # Inducing points are optimised, for this many steps, where what they miss costs this many nats.
@@ -121,7 +122,7 @@ class Batch:
         self.whole = index_columns(self.structure.kernel, self.structure.mean_node, inputs)
         self.sampled = len(first.data.X) > sample_size(self.inducing)
         self.X, self.Y = self._sample()
-        self.moments, self.scatter = Moments.of(self.X, self.Y), Scatter.of(self.X, self.Y)
+        self.moments, self.scatter = Moments.of(self.X, self.Y), Sums.of(self.X, self.Y)
         self.sizes = Sizes.of_rows(self.structure.likelihoods, self.moments)
         self.values = [np.repeat(value[None], len(parts), 0) for value in self.template.values]
         self.values[self.structure.inducing[0]] = self._first_inducing() if Z is None else Z
@@ -130,6 +131,10 @@ class Batch:
         # A sample's own optimum is several nats from that of all rows, so it is not chased.
         self.tolerance = tolerance_for(self.sizes.rows) * (5 if self.sampled else 1)
         self.problems = Problems(self.structure, blocks, recipe.jitter, self.tolerance)
+        # Hyperparameters are learned on these, and the site is made from the rows as they are.
+        self.searched = self.problems
+        if (lighter := tempered(blocks)) is not blocks:
+            self.searched = Problems(self.structure, lighter, recipe.jitter, self.tolerance)
         self.converged = np.ones(len(parts), bool)
         self.bound, self.objective = np.full((2, len(parts)), -np.inf)
 
@@ -166,7 +171,7 @@ class Batch:
     def needy(self) -> Array:
         """The parts whose inducing points miss much of the function."""
         prior = Prior(self.structure, self.values, self.recipe.jitter)
-        cost = unexplained(prior, self.problems.blocks, self.problems.memory)[1].sum(1)
+        cost = unexplained(prior, self.searched.blocks, self.searched.memory)[1].sum(1)
         return np.flatnonzero(cost > 1 + _COST_A_ROW * self.sizes.rows)
 
     def move_inducing(self) -> None:
@@ -177,7 +182,7 @@ class Batch:
         """Search for the parts `which`, and keep what beats their present values."""
         hints = {slot: hint.take(which) for slot, hint in self.hints.items()}
         found = search(
-            lambda values, own, gradient: self.problems(values, which[own], gradient),
+            lambda values, own, gradient: self.searched(values, which[own], gradient),
             self.structure.tree,
             starts,
             hints if moving else hints | {self.structure.inducing[0]: HELD},

@@ -3,31 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gpflow import functions, kernels
 
-from ..blueprint import Node, Tree, map_slots, slots_of
+from ..blueprint import POSITIVE, Node, Slot, Tree, map_slots, slots_of
 from ..engine.covariance import PROFILES
 from ..errors import IncompatibleModulesError, listing
-from ..inputs import Array
 from ..kernels import mixed
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import declared_outputs, function_count, output_likelihoods
-from ..modules.evidence import Evidence, Member
-from .noise import Patches, default_likelihood
+from ..modules.evidence import Evidence
+from ..modules.member import Member
+from .noise import default_likelihood
 from .sizing import Sizes, default_kernel, default_mean
 
 
 def outputs_and_likelihood(
     evidence: Evidence, given: Any, add_white: bool
-) -> tuple[tuple[str, ...], Any, dict[str, Patches | None]]:
-    """The outputs in order, their likelihood, and the noise patches of those with a default.
+) -> tuple[tuple[str, ...], Any, tuple[str, ...]]:
+    """The outputs in order, their likelihood, and the outputs for which that is a default.
 
     A likelihood with names may leave out outputs of the modules, and may add new ones.
     """
     names = declared_outputs(given)
+    evidence.check_names(names or ())
     if given is not None and names is None:
         parts = output_likelihoods(given, len(evidence.members))
         if len(parts) != len(evidence.members):
@@ -41,11 +42,9 @@ def outputs_and_likelihood(
         evidence.check_likelihood(name, part, "the likelihood given")
     if missing := [name for name in evidence.members if name not in by_name]:
         defaults = {name: default_likelihood(evidence.members[name], add_white) for name in missing}
-        parts_ = {
-            name: by_name.get(name) or defaults[name][0] for name in evidence.members
-        } | by_name
-        return tuple(parts_), joined(parts_), {name: own[1] for name, own in defaults.items()}
-    return tuple(by_name), given, {}
+        parts_ = {name: by_name.get(name) or defaults[name] for name in evidence.members} | by_name
+        return tuple(parts_), joined(parts_), tuple(defaults)
+    return tuple(by_name), given, ()
 
 
 def joined(parts: dict[str, Any]) -> Any:
@@ -92,10 +91,10 @@ def mean_for(each: Sequence[tuple[list[Member], int]]) -> tuple[Any, bool]:
     nodes = [member.module.source.structure.mean_node for member in members]
     if all(own for own, _ in each) and all(node.cls is functions.Zero for node in nodes):
         return functions.Zero(len(each)), True
-    if len(each) == 1 and all(len(member.module.sites) == 1 for member in members):
-        alike, equal = _agreement(members, nodes)
-        if equal or (alike and nodes[0].cls is not functions.Constant):
-            return _copy(members, nodes), True
+    single = len(each) == 1 and all(len(member.module.sites) == 1 for member in members)
+    agreed = _agreed(members, nodes) if single else None
+    if agreed and (agreed.is_set or nodes[0].cls is not functions.Constant):
+        return agreed.sketch, True
     return default_mean(len(each)), False
 
 
@@ -108,39 +107,56 @@ def _latent(members: list[Member], offset: int, inputs: int) -> tuple[Any, bool]
     ]
     if not nodes or len(nodes) < len(members):
         return default_kernel(inputs), False
-    alike, equal = _agreement(members, nodes)
-    if equal or (alike and nodes[0].cls not in PROFILES):
-        return _copy(members, nodes), True
+    if (agreed := _agreed(members, nodes)) and (agreed.is_set or nodes[0].cls not in PROFILES):
+        return agreed.sketch, True
     families = {node.cls for node in nodes}
     if len(families) > 1 or nodes[0].cls not in PROFILES:
         return default_kernel(inputs), False
-    dims = _copy(members, nodes).active_dims if alike else slice(None)
+    dims = agreed.sketch.active_dims if agreed else slice(None)
     return default_kernel(inputs, nodes[0].cls, dims), False
 
 
-def _agreement(members: Sequence[Member], nodes: Sequence[Node]) -> tuple[bool, bool]:
-    """Whether the members' objects have one form, and whether they have the same values too."""
-    first, slots = _form(nodes[0])
-    if any(member.order for member in members) or any(_form(node)[0] != first for node in nodes):
-        return False, False
-    values: list[Array] = [members[0].values[slot] for slot in slots]
-    return True, all(
-        np.array_equal(member.values[slot], value)
-        for member, node in zip(members, nodes)
-        for slot, value in zip(_form(node)[1], values)
-    )
+class _Agreed(NamedTuple):
+    """The largest module's kernel or mean, with the settings that all modules gave theirs."""
+
+    sketch: Any
+    # Whether they all have its values too, or all held, bounded or put a prior on any of them.
+    is_set: bool
 
 
-def _copy(members: Sequence[Member], nodes: Sequence[Node]) -> Any:
-    member, node = max(zip(members, nodes), key=lambda pair: (pair[0].rows, pair[0].module.elbo))
-    return member.module.source.gp.sketch(node)
+def _agreed(members: Sequence[Member], nodes: Sequence[Node]) -> _Agreed | None:
+    """None unless the members' objects have one form."""
+    pairs = list(zip(members, nodes))
+    in_order = [(member, node) for member, node in pairs if not member.order]
+    if not in_order or len({_form(node)[0] for node in nodes}) > 1:
+        return None
+    largest, own = max(in_order, key=lambda pair: (pair[0].rows, pair[0].module.elbo))
+    settled, equal, is_set = {}, True, False
+    for place, slot in enumerate(_form(own)[1]):
+        each = [(member.values, _form(node)[1][place]) for member, node in pairs]
+        same = all(np.array_equal(v[s.index], largest.values[slot.index]) for v, s in each)
+        # A value for each column means something else in another order.
+        same &= len(in_order) == len(pairs) or largest.values[slot.index].size == 1
+        plain = _plain(slot)
+        if len({(s.transform, s.prior, s.prior_on) for _, s in each}) > 1:
+            slot = replace(plain, trainable=slot.trainable)
+        held = same and not any(s.trainable for _, s in each)
+        settled[slot.index] = replace(slot, trainable=plain.trainable and not held)
+        equal, is_set = equal and same, is_set or settled[slot.index] != plain
+    tree = map_slots(own, lambda slot: settled[slot.index])
+    return _Agreed(largest.module.source.gp.sketch(tree), equal or is_set)
+
+
+def _plain(slot: Slot) -> Slot:
+    """A parameter without the user's settings."""
+    return Slot(slot.index, slot.transform and POSITIVE, None if slot.trainable is None else True)
 
 
 @lru_cache(maxsize=256)
-def _form(node: Node) -> tuple[Tree, list[int]]:
-    """A node without its place in a larger tree, and the slots that it had there."""
-    slots = [slot.index for slot in slots_of(node)]
-    return map_slots(node, lambda slot: replace(slot, index=slots.index(slot.index))), slots
+def _form(node: Node) -> tuple[Tree, tuple[Slot, ...]]:
+    """A node without its settings and its place in a larger tree, and its slots as they are."""
+    slots = slots_of(node)
+    return map_slots(node, lambda slot: Slot(slots.index(slot))), slots
 
 
 @lru_cache(maxsize=256)

@@ -6,10 +6,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from gpflow.likelihoods import Gaussian
 
-from ..blueprint import Slot, attributes, free, holding, positive
-from ..functions import LocalNoise
+from ..blueprint import (
+    Blueprint,
+    Slot,
+    Value,
+    attributes,
+    free,
+    holding,
+    parts_of,
+    positive,
+    slots_of,
+)
+from ..deviations.witness import Witness, neighbourhood
+from ..functions import UNUSED_ROWS, LocalNoise, SiteNoise
 from ..inputs import Array, spread
-from ..modules.evidence import Member
+from ..modules.member import Member
+from ..neighbours import Neighbourhood
 from .placement import cluster, nearest, stacked_inputs, standardise
 from .sizing import gaussian
 
@@ -26,35 +38,85 @@ class Patches(NamedTuple):
 
 
 def default_likelihood(
-    members: Sequence[Member], add_white: bool, patches: Patches | None = None
-) -> tuple[Any, Patches | None]:
-    """A sketch that is not trainable, and for Gaussian noise the patches behind it.
+    members: Sequence[Member],
+    add_white: bool,
+    earlier: Patches | None = None,
+    *,
+    deviating: bool = False,
+    alike: float = 1e-12,
+) -> Any:
+    """A sketch that is not trainable.
 
     :param add_white: whether the modules' `White` terms count as noise: the meta has none.
-    :param patches: those of earlier members, which `members` then leaves out.
+    :param earlier: the patches of earlier members, which `members` then leaves out.
+    :param alike: the share by which noise levels may differ and still be given as one number.
     """
     largest = max(members, key=lambda member: member.rows)
     gaussians = [member for member in members if type(member.output.likelihood) is Gaussian]
-    if patches is None and 2 * sum(m.rows for m in gaussians) < sum(m.rows for m in members):
+    if earlier is None and 2 * sum(m.rows for m in gaussians) < sum(m.rows for m in members):
         return _averaged(
             [m for m in members if m.output.node.cls is largest.output.node.cls], largest
-        ), None
-    own, plain = [patches] if patches else [], {}
-    for member in gaussians:
-        white = _white(member) if add_white else 0.0
-        if type(member.output.likelihood.variance) is LocalNoise:
-            own.append(_inherited(member, white))
+        )
+    if deviating:
+        near = _sites_near(members, add_white)
+        rows, noise = near.mass, near.noise
+    else:
+        patches = _patches(gaussians, add_white, earlier)
+        rows, noise = patches.rows, patches.noise
+    if np.ptp(noise[rows > 0]) <= alike * noise.max():
+        level = noise[0] + np.average(noise - noise[0], weights=rows)
+        return gaussian(positive(level, trainable=False))
+    if deviating:
+        return gaussian(SiteNoise(Neighbourhood(*(Value(a, Slot(0, None, None)) for a in near))))
+    return gaussian(_local_noise(_fewer(patches)))
+
+
+def patches_in(likelihood: Any, values: Sequence[Array]) -> Patches | None:
+    """Those in use, if this likelihood with slots for parameters has a `LocalNoise`."""
+    if type(variance := getattr(likelihood, "variance", None)) is not LocalNoise:
+        return None
+    whole = Patches(*(values[getattr(variance, field).index] for field in Patches._fields))
+    return Patches(*(array[whole.rows > UNUSED_ROWS] for array in whole))
+
+
+def patch_slots(gp: Blueprint) -> list[int]:
+    """The slots of every `LocalNoise`."""
+    nodes = [part for part in parts_of(gp.tree) if getattr(part, "cls", None) is LocalNoise]
+    return [slot.index for node in nodes for slot in slots_of(node)]
+
+
+def _sites_near(members: Sequence[Member], add_white: bool) -> Neighbourhood:
+    each = [
+        (own, None if own.noise is None else own.noise - own.blur - (not add_white) * member.white)
+        for member in members
+        for own in member.witnesses[0]
+    ]
+    return neighbourhood(*zip(*each))
+
+
+def _patches(members: Sequence[Member], add_white: bool, earlier: Patches | None) -> Patches:
+    own, plain = [earlier] if earlier else [], []
+    for member in members:
+        white = 0.0 if add_white else member.white
+        if frozen := patches_in(member.output.likelihood, member.values):
+            own.append(_inherited(frozen, member, member.white - white))
         else:
-            plain[member] = white
-    own += [_around_inducing(list(plain), list(plain.values()))] if plain else []
-    patches = _fewer(Patches(*map(np.concatenate, zip(*own))))
-    if np.ptp(patches.noise) <= 1e-12 * patches.noise.max():
-        return gaussian(positive(patches.noise[0], trainable=False)), patches
+            plain += [(witness, white) for witness in member.witnesses[0]]
+    own += [_around_inducing(*zip(*plain))] if plain else []
+    return Patches(*map(np.concatenate, zip(*own)))
+
+
+def _local_noise(patches: Patches) -> LocalNoise:
+    """Always of one size, so that `fit` can assign to it and compiled functions follow."""
     # A column that was constant in a module has no width of its own.
     extent = np.sqrt(spread(patches.centres) ** 2 + np.mean(patches.widths**2, 0))
     widths = np.maximum(patches.widths, 1e-3 * np.where(extent > 0, extent, 1e3))
-    arrays = patches._replace(widths=widths)
-    return gaussian(LocalNoise(*(free(array, trainable=False) for array in arrays))), patches
+    places = np.arange(MOST_PATCHES)
+    centres, widths, rows, noise = (
+        array[places % len(widths)] for array in patches._replace(widths=widths)
+    )
+    rows[len(patches.rows) :] = UNUSED_ROWS
+    return LocalNoise(*(free(a, trainable=False) for a in (centres, widths, rows, noise)))
 
 
 def _averaged(members: Sequence[Member], largest: Member) -> Any:
@@ -71,33 +133,23 @@ def _averaged(members: Sequence[Member], largest: Member) -> Any:
     return gp.sketch(holding(largest.output.node, range(len(gp.values))))
 
 
-def _white(member: Member) -> float:
-    source = member.module.source
-    if not source.structure.has_white:
-        return 0.0
-    return source.prior.W[0, member.output.functions.start] ** 2 @ source.prior.white()[0]
-
-
-def _inherited(member: Member, white: float) -> Patches:
+def _inherited(patches: Patches, member: Member, white: float) -> Patches:
     """The patches of a frozen meta-GP."""
-    variance = member.output.likelihood.variance
-    centres, widths, rows, noise = (
-        member.values[getattr(variance, f).index] for f in Patches._fields
-    )
+    centres, widths, rows, noise = patches
     rows = rows * member.rows / rows.sum()
     return Patches(member.aligned(centres), member.aligned(widths), rows, noise + white)
 
 
-def _around_inducing(members: Sequence[Member], white: Sequence[float]) -> Patches:
-    """A patch at each inducing point of each module."""
-    Z, sizes, sd = stacked_inputs([member.sites[0] for member in members])
-    owner = np.repeat(np.arange(len(members)), sizes)
+def _around_inducing(witnesses: Sequence[Witness], white: Sequence[float]) -> Patches:
+    """A patch at each inducing point of each site. `white` is taken off its noise."""
+    Z, sizes, sd = stacked_inputs([witness.site for witness in witnesses])
+    owner = np.repeat(np.arange(len(witnesses)), sizes)
     # About the spacing of the points, so that neighbouring regions hardly blur into each other.
     spacing = np.minimum(
         2 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)) + 3 / sizes, 0.7
     )
-    rows = np.array([member.rows for member in members]) / sizes
-    noise = np.concatenate([member.noise() for member in members]) + np.array(white)[owner]
+    rows = np.array([witness.rows for witness in witnesses]) / sizes
+    noise = np.concatenate([witness.noise for witness in witnesses]) - np.array(white)[owner]
     return Patches(Z, (sd * spacing[:, None])[owner], rows[owner], noise)
 
 

@@ -77,6 +77,14 @@ def fit_module(
     return outcome.result
 
 
+def fit_part(data: Any, recipe: Recipe) -> FrozenModule:
+    """`fit_module` without its warnings."""
+    (outcome,) = _fit_job([[(0, None)], data], recipe)
+    if isinstance(outcome.result, Exception):
+        raise outcome.result
+    return outcome.result
+
+
 def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[FrozenModule]:
     """`fit_module` for a list of parts, or a dict of them by name, in one vectorised computation.
 
@@ -94,7 +102,7 @@ def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[Fro
     keyed = dict(parts) if named else dict(enumerate(parts if isinstance(parts, Iterable) else ()))
     if not keyed or (isinstance(parts, tuple) and any(hasattr(part, "shape") for part in parts)):
         raise ArgumentError("parts must be a list or a dict with at least one pair (X, y).")
-    remote = {key: part for key, part in keyed.items() if remote_pieces(part)}
+    remote = {key: part for key, part in keyed.items() if workers.is_remote(part)}
     groups, failures = workers.by_worker(remote) if remote else ([], {})
     local = {key: part for key, part in keyed.items() if key not in remote}
     jobs = [

@@ -19,13 +19,13 @@ from .recipe import Recipe
 from .release import Outcome, release
 from .sizing import Moments, Sizes
 from .starts import Starts, periods_in, scales_to_try
-from .trend import Scatter, Trend
+from .trend import Sums, Trend
 
 # A worker's batches, and the outcomes of the parts that it could not read.
 Share = tuple[list[Batch], list[Outcome]]
 # Calls a function on every share, wherever that is held.
 Ask = Callable[..., list[Any]]
-Summary = TypeVar("Summary", Moments, Scatter)
+Summary = TypeVar("Summary", Moments, Sums)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Survey:
     gp: Blueprint
     booleans: tuple[bool, ...]
     moments: Moments
-    scatter: Scatter
+    scatter: Sums
     # Its first part's inducing points and strongest periods.
     Z: Array
     periods: Array | None
@@ -120,7 +120,7 @@ def _bound(
 ) -> tuple[Array, Gradients]:
     def of(batch: Batch) -> tuple[Array, Gradients]:
         everyone = np.arange(len(batch.parts))
-        bounds, gradients, accept = batch.problems(
+        bounds, gradients, accept = batch.searched(
             _for_each_part(batch, values), everyone, gradient
         )
         accept(np.isfinite(bounds))

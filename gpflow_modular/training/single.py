@@ -19,7 +19,7 @@ from ..errors import ConvergenceWarning, NumericalError
 from ..modules.assemble import row_blocks
 from .sizing import Created, Moments, Sizes, hints_for
 from .starts import Starts, periods_in, scales_to_try
-from .trend import Scatter, Trend
+from .trend import Sums, Trend
 
 # How much tighter `q` is solved for than the hyperparameters are.
 _INNER = 10
@@ -100,7 +100,7 @@ class Trainer:
         X, Y = stages[0].X[None], stages[0].Y[None]
         sizes, trend = (
             Sizes.of_rows(structure.likelihoods, Moments.of(X, Y)),
-            Trend.of(Scatter.of(X, Y)),
+            Trend.of(Sums.of(X, Y)),
         )
         sized = Starts(structure, batched(gp), sizes, trend, Created(), periods_in(structure, X, Y))
         starts = sized.usual(scales_to_try(inducing, X.shape[2]))[1:]

@@ -17,7 +17,7 @@ _FALSE_FINDS = 0.2
 
 
 @dataclass(frozen=True)
-class Scatter:
+class Sums:
     """For each output, the `count [B, P]`, `mean` and `covariance` of its rows `[x | y]`."""
 
     count: Array
@@ -25,16 +25,16 @@ class Scatter:
     covariance: Array
 
     @classmethod
-    def of(cls, X: Array, Y: Array) -> "Scatter":
+    def of(cls, X: Array, Y: Array) -> "Sums":
         inputs = np.broadcast_to(X[:, None], (len(X), Y.shape[2], *X.shape[1:]))
         return cls._weighted(~np.isnan(T(Y)), np.concatenate([inputs, T(Y)[..., None]], 3), 0)
 
-    def pooled(self) -> "Scatter":
+    def pooled(self) -> "Sums":
         within = np.einsum("bp,bpij->pij", self.count, self.covariance)
         return self._weighted(self.count.T[None], self.mean.swapaxes(0, 1)[None], within)
 
     @classmethod
-    def _weighted(cls, weights: Array, cells: Array, within: Array | int) -> "Scatter":
+    def _weighted(cls, weights: Array, cells: Array, within: Array | int) -> "Sums":
         # Measured from one of the rows, so that a constant column has a variance of exactly 0.
         origin = np.nan_to_num(np.take_along_axis(cells, weights.argmax(2)[..., None, None], 2))
         count, weights = weights.sum(2), weights[..., None]
@@ -61,7 +61,7 @@ class Trend:
     freedom: Array
 
     @classmethod
-    def of(cls, scatter: Scatter) -> "Trend":
+    def of(cls, scatter: Sums) -> "Trend":
         sd, rows = np.sqrt(diagonal(scatter.covariance)), scatter.count[..., None]
         unit = np.where(sd > 0, sd, np.inf)
         correlation = np.nan_to_num(scatter.covariance / unit[..., None] / unit[..., None, :])

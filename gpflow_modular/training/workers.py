@@ -53,6 +53,11 @@ class Workers:
             return [_DaskTask(self.executor, function, item, shared) for item in items]
         return [self.executor.submit(function, item, *shared) for item in items]
 
+    def is_remote(self, part: Any) -> bool:
+        """Without a client, a Dask frame is computed where it is read, as any lazy frame is."""
+        pieces = remote_pieces(part)
+        return bool(pieces) if self.is_dask else not all(map(_is_frame, pieces))
+
     def by_worker(self, parts: dict[Any, Any]) -> tuple[list[dict[Any, Any]], dict[Any, Exception]]:
         """Compute lazy parts. Gives the parts as futures, grouped by worker, and the errors."""
         if not self.is_dask:
@@ -138,6 +143,10 @@ class _Sealed:
     value: Any
 
 
+def _is_frame(piece: object) -> bool:
+    return hasattr(type(piece), "map_partitions")
+
+
 def _as_delayed(part: Any) -> Any:
     """A part as one task. A Dask frame goes by its partitions: `delayed` cannot take every one."""
     from dask import delayed
@@ -146,7 +155,7 @@ def _as_delayed(part: Any) -> Any:
         return delayed({key: _as_delayed(own) for key, own in part.items()})
     if isinstance(part, tuple | list) and remote_pieces(part):
         return delayed(tuple(map(_as_delayed, part)))
-    if hasattr(type(part), "map_partitions"):
+    if _is_frame(part):
         return delayed(pd.concat)(part.to_delayed())
     return delayed(part) if is_lazy(part) else part
 

@@ -70,6 +70,15 @@ def test_a_series_keeps_its_name(convert):
         module.predict_y(convert(X.dose))
 
 
+def test_a_dask_frame_keeps_its_index_and_its_partitions_need_no_client():
+    X, y = table()
+    frame = in_dask(X.assign(level=y).set_axis(X.index + 7))
+    parts = [(rows[["age", "dose"]], rows["level"]) for rows in frame.partitions]
+    modules = gm.fit_modules([*parts, (X, y)])
+    assert [module.num_data for module in modules] == [67, 67, 66, 200]
+    assert modules[0].predict(frame).index.equals(X.index + 7)
+
+
 @pytest.mark.parametrize("make", [pl.Series, pa.array, lambda cells: pa.chunked_array([cells])])
 def test_a_series_without_a_name_has_none(make):
     rows = read_data((make([1, 2]), make([0.5, None])), gm.likelihoods.HetGaussian())

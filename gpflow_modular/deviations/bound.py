@@ -1,0 +1,178 @@
+"""The bound with the deviations integrated out, at its best `q`, and its gradient.
+
+Integrating them out widens a site's noise to `C = I + R (Kʰ + K − Q) Rᵀ`. Whitened by that, the
+site is an ordinary one with nothing left unexplained, so `q` keeps its closed form.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..engine.blocks import block_length
+from ..engine.bound import closed_form
+from ..engine.covariance import INPUT
+from ..engine.linalg import T, diagonal
+from ..engine.prior import Posterior, Prior
+from ..engine.projection import Passes
+from ..engine.traced import Gradients, accumulate
+from ..inputs import Array
+from ..ops import NUMPY
+from .formulas import NUGGET, own_covariance, rough_rates, squared_gaps, whitened
+from .model import Deviations, Spread
+from .shared import SharedFunction
+from .witness import Stack, alike_in_size
+
+SPREAD = "spread"
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Sites of one function that are worked on together."""
+
+    function: int
+    stack: Stack
+
+    @property
+    def points(self) -> Array:
+        return self.stack.Z.reshape(1, -1, self.stack.Z.shape[2])
+
+    @cached_property
+    def own(self) -> Array:
+        return own_covariance(NUMPY, self.stack.kernel, self.stack.Z, self.stack.Z)
+
+
+def panels_of(each: Sequence[Deviations], inducing: int) -> list[Panel]:
+    """:param each: the deviations of each function."""
+    return [
+        Panel(function, Stack.of([own.witnesses[k] for k in group], own.usual))
+        for function, own in enumerate(each)
+        for group in alike_in_size(own.witnesses, block_length(inducing) // 2)
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    q: Posterior
+    value: float
+    # By slot, and by each function's `Spread` under the key `SPREAD`.
+    gradients: Gradients
+
+
+def solve(
+    prior: Prior, panels: Sequence[Panel], spreads: Array | None, gradient: bool = False
+) -> Solved:
+    """:param spreads: `[J, ·]`. With None, the sites see the span of `Z*` and nothing else."""
+    width = prior.size * len(prior.Z) if gradient else 1 << 30  # one pass need keep nothing
+    passes = Passes(lambda panel: _View(prior, panel, spreads), panels, width // 4)
+    sums: Gradients = {}
+    value = 0.0
+    for own_value, own_sums in passes.map(lambda _, view: view.statistics()):
+        value += own_value
+        accumulate(sums, own_sums)
+    q, _ = closed_form(prior, sums)
+    value += 0.5 * sum(np.sum(sums[i] * q.mean[:, i]) for i in range(len(prior.Z)) if i in sums)
+    value += np.log(diagonal(q.root)).sum()
+    gradients: Gradients = {}
+    if gradient:
+        covariances = (q.root @ T(q.root))[0]
+        for own in passes.map(lambda _, view: view.pull(q.mean[0], covariances)):
+            accumulate(gradients, own)
+        for i, (whitener,) in enumerate(prior.whiteners):
+            # At the best q a turn of the features changes nothing, so their part is symmetric.
+            inner = gradients.pop((INPUT, i), 0 * whitener)
+            by_covariance = -0.25 * whitener.T @ (inner + inner.T) @ whitener
+            accumulate(gradients, prior.pull(i, by_covariance[None]))
+    return Solved(q, float(value), gradients)
+
+
+class _View:
+    """A panel at given hyperparameters. By latent: `V = L⁻¹ K_*Z` as `[K, m, M]`, and `R̃ V`."""
+
+    def __init__(self, prior: Prior, panel: Panel, spreads: Array | None) -> None:
+        self.prior, self.panel, self.spreads = prior, panel, spreads
+        shared, stack = SharedFunction(prior, panel.function), panel.stack
+        self.latents, self.loadings = shared.latents, shared.loadings
+        self.V, self.left, self._pulls = [], [], []
+        noise = np.zeros((*stack.Z.shape[:2], stack.Z.shape[1]))
+        for i, loading in zip(self.latents, self.loadings):
+            kernel = prior.structure.covariances[i]
+            between, pull = kernel.between(prior.values, prior.Z[i], panel.points)
+            V = (between[0].T @ prior.whiteners[i][0].T).reshape(*stack.Z.shape[:2], -1)
+            self.V.append(V)
+            if spreads is not None:
+                (K,), pull_within = kernel.within(prior.values, stack.Z[None])
+                self.left.append(K - V @ T(V))
+                diagonal(self.left[-1])[:] += NUGGET * diagonal(K)
+                noise += loading**2 * self.left[-1]
+                self._pulls.append((pull, pull_within))
+        if spreads is not None:
+            self.spread = spread = Spread.of(spreads[panel.function])
+            self.rates = rough_rates(stack.kernel, spread)
+            self.gaps = np.sqrt(squared_gaps(NUMPY, self.rates, stack.Z, stack.Z))
+            self.rough = stack.variance[:, None, None] * np.exp(-self.gaps)
+            noise += spread.offset + spread.smooth * panel.own + spread.rough * self.rough
+        self.site, self.log_scale = whitened(shared, stack, noise)
+        self.A = [self.site.R @ V for V in self.V]
+
+    def statistics(self) -> tuple[float, Gradients]:
+        sums: Gradients = {}
+        A, y, W = [own.reshape(-1, own.shape[2]) for own in self.A], self.site.y, self.loadings
+        for a, i in enumerate(self.latents):
+            sums[i] = W[a] * (y.ravel() @ A[a])[None]
+            for b, k in enumerate(self.latents[: a + 1]):
+                if a == b or W[a] * W[b]:
+                    sums[i, k] = W[a] * W[b] * (A[a].T @ A[b])[None]
+        return self.log_scale.sum() - 0.5 * np.sum(y * y), sums
+
+    def pull(self, means: Array, covariances: Array) -> Gradients:
+        """The gradient at fixed `q`. Under `(INPUT, latent)` is that by `V`, times `Vᵀ`."""
+        prior, R, W, structure = self.prior, self.site.R, self.loadings, self.prior.structure
+        misfit = self.site.y - sum(w * A @ means[i] for i, w, A in zip(self.latents, W, self.A))
+        alpha = T(R) @ misfit[..., None]
+        pulled = [T(R) @ A for A in self.A]
+        doubted = [own @ covariances[i] for i, own in zip(self.latents, pulled)]
+        by_noise = alpha * T(alpha) - T(R) @ R
+        for w, left, right in zip(W, doubted, pulled):
+            by_noise += w * w * (left @ T(right))
+        by_noise *= 0.5
+
+        function = self.panel.function
+        gradients = structure.mean(prior.values, self.panel.points, [function])[1](
+            alpha.reshape(1, 1, -1)
+        )
+        gradients[SPREAD] = self._by_spread(by_noise)
+        by_W = np.zeros_like(prior.W)
+        for a, (i, w, V) in enumerate(zip(self.latents, W, self.V)):
+            by_V = w * alpha * means[i] - w * w * (doubted[a] + 2 * by_noise @ V)
+            by_V, flat = by_V.reshape(-1, prior.size), V.reshape(-1, prior.size)
+            pull, pull_within = self._pulls[a]
+            own = pull((prior.whiteners[i][0].T @ by_V.T)[None])
+            accumulate(
+                gradients, {structure.inducing[i]: own.pop(INPUT), (INPUT, i): by_V.T @ flat}
+            )
+            accumulate(gradients, own)
+            accumulate(gradients, pull_within(w * w * by_noise[None]))
+            if structure.mixing is not None:
+                by_W[0, function, i] = alpha.ravel() @ flat @ means[i] + w * (
+                    2 * np.vdot(by_noise, self.left[a]) - np.vdot(doubted[a], V)
+                )
+        if structure.mixing is not None:
+            accumulate(gradients, {structure.mixing: by_W})
+        return gradients
+
+    def _by_spread(self, by_noise: Array) -> Array:
+        assert self.spreads is not None
+        Z, by_rough = self.panel.stack.Z, by_noise * self.rough
+        slopes = np.where(self.gaps > 1e-6, by_rough / self.gaps, 0)
+        z = (Z - Z[:, :1]) * self.rates[:, None]
+        by_rates = 2 * np.sum(z * (slopes.sum(2)[..., None] * z - slopes @ z), (0, 1))
+        gradient = np.zeros_like(self.spreads)
+        gradient[self.panel.function] = [
+            by_noise.sum(),
+            np.vdot(by_noise, self.panel.own),
+            by_rough.sum(),
+            *self.spread.rough * by_rates / self.spread.stretch,
+        ]
+        return gradient

@@ -1,0 +1,201 @@
+"""What one module says of one function, and many such as padded arrays."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from gpflow import kernels
+
+from ..engine.blocks import Site, Sites
+from ..engine.linalg import padded_size
+from ..engine.sites import Scatter
+from ..inputs import Array
+from ..neighbours import Neighbourhood
+from ..ops import Numbers
+
+# One formula serves every family, so that a batch can mix them: the first four numbers `c` give
+# `(1 + c₀ r + c₁ r²) exp(−c₂ r − c₃ r²)`. With the fifth, `exp(−c₄ r)` is a rough look-alike.
+SHAPES = {
+    kernels.SquaredExponential: (0.0, 0.0, 0.0, 0.5, 1 / 6),
+    kernels.Matern52: (5**0.5, 5 / 3, 5**0.5, 0.0, 1.6 / 6),
+    kernels.Matern32: (3**0.5, 0.0, 3**0.5, 0.0, 2.2 / 6),
+    kernels.Matern12: (0.0, 0.0, 1.0, 0.0, 1.0),
+}
+# A module's own interpolation lapses where its error is this many times what it is at the rows.
+_REACH = 4
+# It is a better guide than the meta-GP's kernel once the signal is this many times the noise.
+_CLEAR_SIGNAL = 2
+
+
+class OwnKernel(NamedTuple):
+    """A module's kernel, or a stack of them. `rates` are one over the lengthscales."""
+
+    shape: Numbers
+    variance: Numbers
+    rates: Numbers
+
+    @property
+    def likeness(self) -> float:
+        """Its lengthscales, over those of a squared exponential that looks alike."""
+        return self.shape[4] / SHAPES[kernels.SquaredExponential][4]
+
+
+class Level(NamedTuple):
+    """A site's noise, as judged beside the other sites'."""
+
+    # The factor on the site's precision, and the noise variance to predict with.
+    weight: float
+    noise: float
+    # The variance of `f` that the module's points are too few to see.
+    blur: float
+    # What is added to the function that the site speaks of.
+    shift: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Witness:
+    name: str
+    site: Site
+    rows: int
+    # Whether the targets were all equal.
+    flat: bool
+    # The function's level, and its variance about that, over the module's region.
+    moments: Array
+    kernel: OwnKernel
+    scatter: Scatter
+    # The noise variance at each point, as the module predicts it. None unless it is Gaussian.
+    own_noise: Array | None
+    # Whether that is one number, which the module learned from its own rows.
+    learned_noise: bool
+    # Whether the targets are taken as Poisson counts, which real ones often scatter more than.
+    counts: bool
+    level: Level | None = None
+
+    @cached_property
+    def weighed(self) -> Site:
+        if self.level is None:
+            return self.site
+        root, R = self.level.weight**0.5, self.site.R
+        return Site(self.site.Z, root * R, root * (self.site.y + self.level.shift * R.sum(1)))
+
+    @property
+    def noise(self) -> Array | None:
+        if self.level is None or not self.learned_noise:
+            return self.own_noise
+        return np.full(len(self.site.Z), self.level.noise)
+
+    @property
+    def blur(self) -> float:
+        return self.level.blur if self.level else 0.0
+
+    @property
+    def gain_in_constant(self) -> float:
+        """What its `level` adds to the site's `c`."""
+        if self.level is None or not self.learned_noise:
+            return 0.0
+        missed, noise, residual, freedom, _ = self.scatter
+        misfit = (freedom * residual + self.rows * missed) / noise
+        return 0.5 * (self.rows * np.log(self.level.weight) - (self.level.weight - 1) * misfit)
+
+    def reordered(self, order: list[int] | None) -> "Witness":
+        """With the columns in another order."""
+        if order is None:
+            return self
+        kernel = self.kernel._replace(rates=self.kernel.rates[order])
+        return replace(self, site=replace(self.site, Z=self.site.Z[:, order]), kernel=kernel)
+
+    def record(self) -> dict[str, Any]:
+        own = {field.name: getattr(self, field.name) for field in fields(self)}
+        return own | {"site": (self.site.Z, self.site.R, self.site.y)}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Witness":
+        typed: dict[str, Any] = {
+            "site": Site(*record["site"]),
+            "kernel": OwnKernel(*record["kernel"]),
+            "scatter": Scatter(*record["scatter"]),
+            "level": record["level"] and Level(*record["level"]),
+        }
+        return cls(**record | typed)
+
+
+def usual_kernel(witnesses: Sequence[Witness]) -> OwnKernel:
+    """The kernel of a typical row's module. A rate is 0 where no module speaks of the column."""
+    telling = [own for own in witnesses if _tells_its_kernel(own)] or witnesses
+    rows = np.array([own.rows for own in telling], float)
+    shapes, variances, rates = map(np.array, zip(*(own.kernel for own in telling)))
+    weights = rows[:, None] * (rates > 0) * [own.site.varies for own in telling]
+    logs = np.sum(weights * np.log(np.where(weights > 0, rates, 1)), 0)
+    rates = np.exp(logs / np.maximum(weights.sum(0), 1)) * weights.any(0)
+    kinds, kind = np.unique(shapes, axis=0, return_inverse=True)
+    return OwnKernel(
+        kinds[np.bincount(kind, rows).argmax()], np.average(variances, weights=rows), rates
+    )
+
+
+def neighbourhood(witnesses: Sequence[Witness], noise: Sequence[Array | None]) -> Neighbourhood:
+    """:param noise: at each witness's points. Those without any get the others' mean."""
+    known = [(own.mean(), w.rows) for own, w in zip(noise, witnesses) if own is not None]
+    usual = sum(level * rows for level, rows in known) / max(sum(rows for _, rows in known), 1)
+    each = [
+        np.full(len(w.site.Z), usual) if own is None else own for own, w in zip(noise, witnesses)
+    ]
+    mass = np.concatenate([own.rows * own.site.shares for own in witnesses])
+    return Neighbourhood.of([own.site.Z for own in witnesses], mass, np.concatenate(each))
+
+
+class Stack(NamedTuple):
+    """Weighed sites with leading axes `[...]`: `Z [..., m, D]`, `R [..., r, m]`, `y [..., r]`."""
+
+    Z: Numbers
+    R: Numbers
+    y: Numbers
+    # 1 at the points that only pad a site to the stack's size.
+    padding: Numbers
+    # The fields of `OwnKernel`.
+    shape: Numbers
+    variance: Numbers
+    rates: Numbers
+    # How far the module's own interpolation is followed, and the error at which that is halved.
+    trust: Numbers
+    reach: Numbers
+    blur: Numbers
+
+    @classmethod
+    def of(cls, witnesses: Sequence[Witness], usual: OwnKernel) -> "Stack":
+        sites = Sites.stack(0, [own.weighed for own in witnesses])
+        sizes = np.array([len(own.site.Z) for own in witnesses])
+        padding = 1.0 * (np.arange(sites.Z.shape[2]) >= sizes[:, None])
+        each = (np.array(part) for part in zip(*(site_terms(own, usual) for own in witnesses)))
+        return cls(sites.Z[0], sites.R[0], sites.y[0], padding, *each)
+
+    @property
+    def kernel(self) -> OwnKernel:
+        return OwnKernel(self.shape, self.variance, self.rates)
+
+
+def site_terms(witness: Witness, usual: OwnKernel) -> tuple[Any, ...]:
+    """The fields of a `Stack` from `shape` on. What a module could not learn is the usual one's."""
+    if not _tells_its_kernel(witness):
+        return *usual, 0.0, usual.variance, witness.blur
+    (shape, variance, rates), scatter = witness.kernel, witness.scatter
+    clarity = (variance / scatter.noise / _CLEAR_SIGNAL) ** 2 if scatter.missed else 0.0
+    rates = np.where(witness.site.varies, rates, usual.rates)
+    reach = _REACH * scatter.missed or variance
+    return shape, variance, rates, clarity / (1 + clarity), reach, witness.blur
+
+
+def _tells_its_kernel(witness: Witness) -> bool:
+    return len(witness.site.Z) > 1 and not witness.flat
+
+
+def alike_in_size(witnesses: Sequence[Witness], points: int) -> list[list[int]]:
+    """The witnesses' positions, in groups that pad to one size and hold about so many points."""
+    by_size = defaultdict(list)
+    for k, witness in enumerate(witnesses):
+        by_size[padded_size(len(witness.site.Z))].append(k)
+    steps = ((own, max(points // size, 1)) for size, own in sorted(by_size.items()))
+    return [own[i : i + step] for own, step in steps for i in range(0, len(own), step)]

@@ -1,0 +1,66 @@
+"""A meta-GP's prediction for one of its sites, or for a site that it has not met."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..display import Described
+from ..modules.risks import Risk
+from ..predicts import Predicts
+from ..snapshot import Snapshot
+from ..training.meta_plan import Plan, with_likelihoods
+from ..training.noise import default_likelihood
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SitePredictor(Predicts, Described):
+    """What `MetaGP.for_site` and `for_new_site` return. It does not follow later changes."""
+
+    # None for a new site.
+    name: str | None
+    source: Snapshot
+    risks: tuple[Risk, ...]
+
+    @classmethod
+    def of(
+        cls, name: str | None, whole: Snapshot, plan: Plan, risks: tuple[Risk, ...]
+    ) -> "SitePredictor":
+        """For an output that the site did not measure, it is a new one."""
+        members = {} if name is None else plan.evidence.of_site(name)
+        witnesses = {w for member in members.values() for own in member.witnesses for w in own}
+        parts = {
+            output: default_likelihood(
+                [members[output]] if output in members else everyone,
+                not whole.structure.has_white,
+                deviating=bool(whole.deviations),
+                alike=1e-12 if output in members else 1.0,
+            )
+            for output, everyone in plan.evidence.members.items()
+            if output in plan.noise
+        }
+        gp = with_likelihoods(whole.gp, plan.outputs, parts)
+        deviations = tuple(own.among(witnesses.__contains__) for own in whole.deviations)
+        return cls(name, replace(whole, gp=gp, deviations=deviations), risks)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.source.outputs
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        return self.source.columns.names
+
+    @property
+    def likelihood(self) -> Any:
+        """A new copy."""
+        return self.source.gp.build(self.source.structure.likelihood)
+
+    def snapshot(self) -> Snapshot:
+        return self.source
+
+    def disclosure_risks(self) -> tuple[Risk, ...]:
+        """Those of the meta-GP, as the shared function draws on all its modules."""
+        return self.risks
+
+    def _facts(self) -> dict[str, Any]:
+        inputs = self.columns or self.source.columns.count
+        return {"site": self.name or "a new one", "outputs": self.outputs, "inputs": inputs}

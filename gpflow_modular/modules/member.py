@@ -1,0 +1,119 @@
+"""One output of one module, as a meta-GP sees it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tensorflow as tf
+from gpflow import kernels, likelihoods
+
+from ..deviations.witness import SHAPES, Level, OwnKernel, Witness
+from ..engine.covariance import Stationary
+from ..engine.sites import Scatter
+from ..engine.structure import Output
+from ..inputs import Array, spread
+from .frozen import FrozenModule
+
+_SHAPES = {family: np.array(shape) for family, shape in SHAPES.items()}
+# A module that does not know its rows is weighed as a typical one of its size.
+_ROWS_A_POINT = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """`order` puts the module's columns in the meta-GP's order."""
+
+    module: FrozenModule
+    output: Output
+    order: list[int] | None
+    # For each of the output's functions: one, or those of a frozen meta-GP with deviations.
+    witnesses: tuple[tuple[Witness, ...], ...]
+
+    @classmethod
+    def of(cls, module: FrozenModule, d: int, order: list[int] | None) -> "Member":
+        source = module.source
+        output = source.structure.outputs[d]
+        functions = range(output.functions.start, output.functions.stop)
+        if source.deviations:
+            each = [source.deviations[j].witnesses for j in functions]
+        else:
+            each = [(_witness(module, d, j),) if len(module.sites[j].y) else () for j in functions]
+        return cls(module, output, order, tuple(tuple(w.reordered(order) for w in o) for o in each))
+
+    @property
+    def rows(self) -> int:
+        return max(sum(witness.rows for witness in own) for own in self.witnesses)
+
+    @property
+    def values(self) -> Sequence[Array]:
+        return self.module.source.gp.values
+
+    @property
+    def white(self) -> float:
+        return _white(self.module, self.output)
+
+    def aligned(self, by_column: Array) -> Array:
+        return by_column if self.order is None else by_column[..., self.order]
+
+    def named(self, name: str) -> "Member":
+        """With the witnesses of this name alone."""
+        each = (tuple(witness for witness in own if witness.name == name) for own in self.witnesses)
+        return replace(self, witnesses=tuple(each))
+
+    def weighed(self, levels: Iterator[Level | None]) -> "Member":
+        """With the next of these levels for each witness. Only the first function has any."""
+        first = tuple(
+            own if level == own.level else replace(own, level=level)
+            for own, level in zip(self.witnesses[0], levels)
+        )
+        if first == self.witnesses[0]:
+            return self
+        return replace(self, witnesses=(first, *self.witnesses[1:]))
+
+
+def _witness(module: FrozenModule, d: int, function: int) -> Witness:
+    output, site = module.source.structure.outputs[d], module.sites[function]
+    rows = module.rows[d] or _ROWS_A_POINT * len(site.Z)
+    scatter, noise, learned = Scatter(*module.scatter[function].tolist()), None, False
+    kernel, exact = _own_kernel(module, function)
+    if (field := output.noise) is not None:
+        values, white = module.source.gp.values, _white(module, output)
+        if field.slot is not None and values[field.slot].size == 1:
+            noise = np.full(len(site.Z), values[field.slot].item() + white)
+            learned = module.learned_noise[d] and not white
+        else:
+            noise = (
+                output.noise_at([value[None] for value in values], site.Z[None])[0][0, 0] + white
+            )
+        if learned and not scatter.noise:  # its residuals were not kept, so its level must do
+            scatter = Scatter(0.0, noise[0], noise[0], max(rows - len(site.Z), (rows - 1) / 2))
+    scatter = scatter if exact else scatter._replace(missed=0.0)
+    facts = module.flat[d], module.moments[function], kernel, scatter, noise, learned
+    counts = getattr(output.likelihood, "invlink", None) is tf.exp
+    counts = counts and issubclass(output.node.cls, likelihoods.Poisson)
+    return Witness(module.name, site, rows, *facts, counts)
+
+
+def _own_kernel(module: FrozenModule, function: int) -> tuple[OwnKernel, bool]:
+    """A function's kernel and True if it is a usual one; else a stationary look-alike and False."""
+    source, latent = module.source, function
+    structure, values = source.structure, source.gp.values
+    if structure.mixing is not None:
+        latent = int(np.argmax(source.prior.W[0, function] ** 2 * source.prior.latent_variances[0]))
+    covariance, variance = structure.covariances[latent], float(module.moments[function, 1])
+    if not isinstance(covariance, Stationary):
+        sd = spread(module.sites[function].Z)
+        return OwnKernel(
+            _SHAPES[kernels.Matern52], variance, 1 / np.where(sd > 0, sd, np.inf)
+        ), False
+    rates, exact = np.zeros(source.columns.count), structure.mixing is None
+    rates[covariance.dims] = 1 / values[covariance.lengthscales]
+    variance = values[covariance.variance].item() if exact else variance
+    return OwnKernel(_SHAPES[structure.latents[latent].cls], variance, rates), exact
+
+
+def _white(module: FrozenModule, output: Output) -> float:
+    source = module.source
+    if not source.structure.has_white:
+        return 0.0
+    return source.prior.W[0, output.functions.start] ** 2 @ source.prior.white()[0]
