@@ -5,25 +5,19 @@ import warnings
 from functools import partial
 
 import gpflow
-import numpy as np
 import real_data
 import stock
 from harness import duration, header, row, run_cases, timed, verdict
+from scoring import HEADINGS, against_ensembles
 
 import gpflow_modular as gm
-
-ENSEMBLES = ("poe", "gpoe", "bcm", "rbcm")
 
 
 def heading():
     header(
         "Set",
         "Split",
-        "NLPD",
-        "Best ensemble",
-        "Within 0.01",
-        "95% covers",
-        "In 93-97%",
+        *HEADINGS,
         "RMSE",
         "Pooled RMSE",
         "Within 2%",
@@ -47,22 +41,15 @@ def pooled(train, test, options):
 
 def compare(name, options):
     train, test = real_data.hold_out(*real_data.load(name, options.size(10_000, 800)))
-    (X, y), (to_beat, baseline) = test, pooled(train, test, options)
-    for how in "regional", "random":
+    to_beat, baseline = pooled(train, test, options)
+    for how in "regional", "random", "both":
         modules, fitting = timed(gm.fit_modules, real_data.split(*train, how))
         meta, merging = timed(lambda modules=modules: gm.MetaGP(modules).fit())
-        each = {m: gm.metrics.nlpd(y, *gm.ensemble_predict(modules, X, m)) for m in ENSEMBLES}
-        best, nlpd = min(each, key=each.get), gm.metrics.nlpd(meta, test)
-        mean, _, lower, upper = meta.predict(X).to_numpy().T
-        covered, rmse = np.mean((lower <= y) & (y <= upper)), gm.metrics.rmse(y, mean)
+        cells, _, rmse = against_ensembles(meta, test)
         row(
-            f"{name} ({len(train[0]):,} × {X.shape[1]})",
+            f"{name} ({len(train[0]):,} × {train[0].shape[1]})",
             how,
-            f"{nlpd:.3f}",
-            f"{each[best]:.3f} ({best})",
-            verdict(nlpd <= each[best] + 0.01),
-            f"{covered:.1%}",
-            verdict(0.93 <= covered <= 0.97),
+            *cells,
             f"{rmse:.4g}",
             f"{to_beat:.4g}",
             verdict(rmse <= 1.02 * to_beat),
@@ -73,5 +60,5 @@ def compare(name, options):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gm.WithheldRowsWarning)
-    cases = {name: partial(compare, name) for name in real_data.SETS}
+    cases = {name: partial(compare, name) for name in real_data.UNSEEN | real_data.TUNING}
     run_cases(argparse.ArgumentParser(description=__doc__), cases, heading)

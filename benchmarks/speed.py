@@ -10,6 +10,7 @@ CASES = {
     "bernoulli": modules.bernoulli,
     "bound": merging.against_printed_bound,
     "meta-growth": merging.more_modules,
+    "regions": scaling.many_regions,
     "add": merging.daily_add,
     "pooled": merging.fewer_rows,
     "million": merging.million_rows,

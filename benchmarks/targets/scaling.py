@@ -3,10 +3,11 @@
 import gc
 import logging.handlers
 
+import gpflow
 import numpy as np
 import problems
 import tensorflow as tf
-from harness import in_fresh_process, measured, resident_mb, timed
+from harness import in_fresh_process, measured, resident_mb, timed, typical
 
 import gpflow_modular as gm
 
@@ -37,6 +38,43 @@ def tenfold(options):
             "< 1 GB",
             megabytes < 1024,
         )
+
+
+def _regions(count, rows):
+    """Modules of a rough map that grows with their number, and rows to predict."""
+    rng, side = np.random.default_rng(0), count**0.5
+    X = rng.uniform(0, side, (count * rows + 20_000, 2))
+    y = rng.normal(0, 0.1, len(X))
+    for scale in np.geomspace(0.3, 8, 24):
+        y += np.cos(X @ rng.normal(0, scale, 2) + scale) / (1 + scale)
+    parts = gm.partition((X[20_000:], y[20_000:]), rows=rows)
+    # Sites that share their hyperparameters are quick to make, and merge like any others.
+    kernel, noise = gpflow.kernels.Matern52(1.0, [0.7, 0.7]), gpflow.likelihoods.Gaussian(0.02)
+    return gm.fit_modules(
+        parts, kernel=kernel, likelihood=noise, hyperparameters="fixed", num_inducing=rows // 5
+    ), X[:20_000]
+
+
+def _merge_regions(count, rows):
+    """The seconds of `fit`, those of predicting 20,000 rows, and the MB that both add."""
+    modules, X = _regions(count, rows)
+    start = resident_mb()
+    meta, fitting, first = measured(lambda: gm.MetaGP(modules).fit())
+    held = resident_mb() - start
+    second = measured(lambda: meta.predict_y(X))[2]
+    return fitting, typical(lambda: meta.predict_y(X), 1), first, max(first, held + second)
+
+
+def many_regions(options):
+    count = options.size(5000, 60)
+    large, small = (_merge_regions(own, 200) for own in (count, count // 10))
+    growth(f"`MetaGP.fit` on {count:,} regional modules, against a tenth", large[0], small[0], 11)
+    growth("Predicting 20,000 rows from them", large[1], small[1], 2)
+    *_, fitting, both = in_fresh_process(_merge_regions, count // 2, 400)
+    what = (
+        f"Peak memory of merging {count * 200:,} rows in {count // 2:,} modules; and of predicting"
+    )
+    limit(what, f"{fitting:,.0f} MB; {both:,.0f} MB", "", "< 2 GB", both < 2048)
 
 
 def _fit_in_a_loop(count):
