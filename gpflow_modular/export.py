@@ -8,10 +8,10 @@ from typing import Any
 
 import tensorflow as tf
 
+from .conditional import Conditional
 from .errors import ArgumentError
 from .files.container import PathLike
 from .modules.disclosure import guard
-from .posterior import Conditional
 from .predicts import Predicts
 from .snapshot import Snapshot
 

@@ -11,10 +11,10 @@ from gpflow.utilities import assert_params_false
 from tensorflow.autograph.experimental import do_not_convert
 from tensorflow.python.eager.record import could_possibly_record
 
+from .conditional import Conditional
 from .data import read_data
 from .inputs import Columns, Table, as_table, read_inputs, read_tensor
 from .likelihoods.families import classes_of
-from .posterior import Conditional
 from .snapshot import Snapshot
 
 

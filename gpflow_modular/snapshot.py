@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from .blueprint import Blueprint, Node
+from .conditional import Conditional, DeviatingConditional, moments
 from .deviations.graph import DeviatingSites
 from .deviations.mixture import Mixture
 from .deviations.model import Deviations
@@ -25,7 +26,6 @@ from .kernels import latent_kernels, mixing_weights
 from .likelihoods.families import classes_of
 from .likelihoods.intervals import central_interval
 from .likelihoods.ordinal import computable
-from .posterior import Conditional, DeviatingConditional, moments
 
 # Rows that go through a likelihood's quadrature at a time.
 _QUADRATURE_ROWS = 4096

@@ -11,7 +11,16 @@ ROOT = Path(gpflow_modular.__file__).parent
 ORDER = [
     *("errors", "progress", "display", "inputs", "blueprint"),
     *("ops", "neighbours", "kernels", "functions", "likelihoods", "data", "files", "engine"),
-    *("deviations", "posterior", "snapshot", "predicts", "modules", "training", "models"),
+    *(
+        "deviations",
+        "conditional",
+        "posterior",
+        "snapshot",
+        "predicts",
+        "modules",
+        "training",
+        "models",
+    ),
     *("loading", "export", "ensemble", "metrics", "plotting", "__init__"),
 ]
 

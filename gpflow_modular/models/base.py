@@ -17,6 +17,7 @@ from gpflow.posteriors import PrecomputeCacheType
 from tensorflow.autograph.experimental import do_not_convert
 
 from ..blueprint import Blueprint
+from ..conditional import Conditional
 from ..data import default_outputs
 from ..deviations.graph import DeviatingSites
 from ..display import Described
@@ -32,7 +33,7 @@ from ..likelihoods.levels import check_levels
 from ..likelihoods.ordinal import computable
 from ..modules.risks import Risk
 from ..modules.stock import whitened
-from ..posterior import Conditional, ModularPosterior
+from ..posterior import ModularPosterior
 from ..predicts import Predicts
 from ..snapshot import Snapshot
 from ..training.options import check_parts, read_inducing

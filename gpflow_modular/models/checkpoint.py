@@ -16,11 +16,11 @@ from ..training.meta_plan import with_default_noise
 from ..training.noise import patch_slots
 
 if TYPE_CHECKING:
-    from .meta import MetaGP
+    from .planned import PlannedSVGP
 
 
 class Learned(tf.train.experimental.PythonState):
-    def __init__(self, meta: "MetaGP") -> None:
+    def __init__(self, meta: "PlannedSVGP") -> None:
         self.meta = meta
 
     def serialize(self) -> str:

@@ -17,8 +17,9 @@ from ..modules.frozen import FrozenModule
 from ..progress import progress
 from ..snapshot import Snapshot
 from ..training.meta_deviations import learn_deviations
-from ..training.meta_plan import best_posterior, set_up, with_default_noise
+from ..training.meta_plan import best_posterior, with_default_noise
 from ..training.meta_priors import spread_prior
+from ..training.meta_set_up import set_up
 from ..training.options import check_parts, read_inducing
 from ..training.partition import halved
 from ..training.single import Trainer

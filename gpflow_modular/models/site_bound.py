@@ -4,9 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from ..conditional import Conditional, moments
 from ..engine.blocks import Sites
 from ..kernels import covariance
-from ..posterior import Conditional, moments
 
 
 def site_term(conditional: Conditional, mean_function: Any, block: Sites) -> tf.Tensor:

@@ -19,7 +19,8 @@ from ..engine.traced import Gradients, Values
 from ..inputs import Array
 from ..likelihoods.families import classes_of
 from .levels import COARSE_SHARE, centres, is_biased
-from .meta_plan import Plan, place
+from .meta_inducing import place
+from .meta_plan import Plan
 from .meta_priors import broadened, meta_hints, meta_starts, spread_prior
 from .single import Trainer, batched
 from .survey import Survey

@@ -11,7 +11,8 @@ from ..engine.prior import Posterior
 from ..engine.structure import inducing_points, structure_of
 from ..engine.traced import Values
 from .meta_deviations import learn_deviations
-from .meta_plan import Plan, best_posterior, most_inducing, place, with_default_noise
+from .meta_inducing import most_inducing, place
+from .meta_plan import Plan, best_posterior, with_default_noise
 from .meta_priors import meta_hints, meta_starts
 from .new_rows import with_learned_likelihoods
 from .single import Trainer, batched

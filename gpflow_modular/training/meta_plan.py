@@ -1,23 +1,19 @@
-"""Set a meta-GP up from its modules, on blueprints: without a GPflow variable."""
+"""A meta-GP's plan, and the posterior and the noise that follow from it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-from gpflow import kernels
-
-from ..blueprint import Blueprint, Slot, describe, free, holds
+from ..blueprint import Blueprint, Slot
 from ..deviations import bound
 from ..deviations.model import Deviations
 from ..deviations.witness import Witness
-from ..engine.bound import closed_form, statistics, unexplained
-from ..engine.covariance import Stationary
+from ..engine.bound import closed_form, statistics
 from ..engine.prior import Posterior, Prior
 from ..engine.projection import project
-from ..engine.structure import describe_gp, inducing_inputs, structure_of
+from ..engine.structure import describe_gp, structure_of
 from ..engine.traced import Gradients
-from ..errors import ArgumentError, NumericalError, check_count
+from ..errors import NumericalError
 from ..inputs import Array, Columns
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import function_count, output_likelihoods
@@ -25,22 +21,10 @@ from ..modules.evidence import Evidence
 from ..modules.frozen import FrozenModule
 from ..modules.risks import Risk
 from .levels import judged
-from .meta_defaults import functions_of, joined, kernel_for, mean_for, outputs_and_likelihood
+from .meta_defaults import joined
 from .noise import default_likelihood, patches_in
-from .options import check_parts, read_inducing
-from .placement import cluster, cluster_by_task, pivots, standardise
-from .single import batched
-from .sizing import Created, sized
 from .survey import Survey, survey
-from .terms import index_columns
 
-# The most inducing points that a default `Z*` grows to, for one latent and for all together.
-MOST_INDUCING = 512
-MOST_INDUCING_VALUES = 1536
-# `Z*` is chosen for somewhat shorter lengthscales, so that it does not hold the search back.
-_HEADROOM = 0.8
-# Nats a row that `Z*` may miss of an added module, beyond a multiple of what it misses of the rest.
-_MISSED_A_ROW = 0.01
 # The share by which noise levels may differ and still be one number, at a cost of 0.001 nats a row.
 _ALIKE = 0.1
 
@@ -96,7 +80,7 @@ class Plan:
         return replace(self, evidence=self.evidence.weighed(levels), by_rows=tuple(by_rows))
 
     def witnesses(self, gp: Blueprint) -> list[list[Witness]]:
-        return _witnesses(self.evidence, self.outputs, structure_of(gp).likelihoods)
+        return witnesses_by_function(self.evidence, self.outputs, structure_of(gp).likelihoods)
 
     def deviations(self, gp: Blueprint) -> tuple[Deviations, ...]:
         if self.spreads is None:
@@ -132,7 +116,7 @@ class Plan:
 _LEARNED = "may_deviate", "spreads", "by_rows", "new", "fitted", "tainted"
 
 
-def _witnesses(
+def witnesses_by_function(
     evidence: Evidence, outputs: Sequence[str], likelihoods: Sequence[Any]
 ) -> list[list[Witness]]:
     """Those of each function."""
@@ -141,136 +125,6 @@ def _witnesses(
         for name, likelihood in zip(outputs, likelihoods)
         for offset in range(function_count(likelihood))
     ]
-
-
-def set_up(
-    evidence: Evidence,
-    jitter: float,
-    *,
-    kernel: Any = None,
-    likelihood: Any = None,
-    mean_function: Any = None,
-    num_inducing: int | None = None,
-    inducing_variable: Any = None,
-    num_latent_gps: int | None = None,
-    deviations: bool = True,
-    headroom: float = _HEADROOM,
-) -> tuple[Plan, Blueprint, Any]:
-    """A plan and a starting GP. Also the likelihood, with sketches for the parts not given."""
-    likelihood = check_parts(kernel, mean_function, likelihood)
-    check_count("num_latent_gps", num_latent_gps)
-    if not isinstance(deviations, bool | np.bool_):
-        raise ArgumentError(f"deviations must be True or False, not {deviations!r}.")
-    Z, _ = read_inducing(inducing_variable, num_inducing, evidence.columns)
-    white = holds(describe(kernel).tree, kernels.White)
-    outputs, likelihood, noise = outputs_and_likelihood(evidence, likelihood, not white)
-    parts = output_likelihoods(likelihood, len(outputs))
-    evidence = evidence.on_scales_of(dict(zip(outputs, parts)))
-    plan = Plan(
-        evidence,
-        outputs,
-        jitter,
-        kernel is None,
-        mean_function is None,
-        Z is None,
-        num_inducing,
-        noise,
-        bool(deviations),
-    )
-    each = functions_of(evidence, outputs, parts)
-    latents = kernel.num_latent_gps if isinstance(kernel, kernels.MultioutputKernel) else len(each)
-    if kernel is not None and num_latent_gps not in (None, latents):
-        raise ArgumentError(f"num_latent_gps is {num_latent_gps}, but the kernel has {latents}.")
-    latents = num_latent_gps or latents
-
-    found = survey(_witnesses(evidence, outputs, parts), evidence.rows())
-    copies: list[int] = []
-    mean_copied = False
-    if kernel is None:
-        kernel, copies = kernel_for(each, found.sizes, evidence.columns.count, latents)
-    if mean_function is None:
-        mean_function, mean_copied = mean_for(each)
-    given = hasattr(inducing_variable, "num_inducing")
-    inducing = (
-        inducing_inputs(inducing_variable, latents)
-        if given
-        else [free(found.points[:8] if Z is None else Z)] * latents
-    )
-    gp = describe_gp(kernel, mean_function, likelihood, inducing)
-
-    structure = structure_of(gp)
-    values = sized(
-        structure, batched(gp), found.sizes, Created(plan.kernel, plan.mean and not mean_copied)
-    )
-    kept = {
-        slot
-        for q in copies
-        if isinstance(c := structure.covariances[q], Stationary)
-        for slot in (c.variance, c.lengthscales)
-    }
-    gp = gp.with_values({slot: value[0] for slot, value in enumerate(values) if slot not in kept})
-    return plan, place(plan, gp, found, headroom) if plan.inducing else gp, likelihood
-
-
-def most_inducing(latents: int) -> int:
-    return min(MOST_INDUCING, max(MOST_INDUCING_VALUES // latents, 32))
-
-
-def place(
-    plan: Plan, gp: Blueprint, found: Survey, headroom: float = _HEADROOM, share: float = 1.0
-) -> Blueprint:
-    """`gp` with a default `Z*`: as many points as were asked for, or as the evidence needs.
-
-    :param share: of the usual cap on its size.
-    """
-    structure = structure_of(gp)
-    stationary = [c for c in structure.covariances if isinstance(c, Stationary)]
-    roomy = {c.lengthscales: gp.values[c.lengthscales] * headroom for c in stationary}
-    prior = Prior.of(
-        gp.with_values(
-            roomy | {structure.inducing[0]: found.points[:: len(found.points) // 16 + 1]}
-        ),
-        plan.jitter,
-    )
-    weights = prior.W[0].T ** 2 @ found.weights
-    most = most_inducing(len(prior.Z))
-    one_grid = all(
-        len(own.site.Z) == len(found.points) for each in plan.witnesses(gp) for own in each
-    )
-    if plan.num_inducing == len(found.points) or (
-        not plan.num_inducing and one_grid and len(found.points) <= most
-    ):
-        Z = found.points
-    elif plan.num_inducing:
-        Z = _spread_over(
-            found, gp, stationary, prior.latent_variances[0] @ weights, plan.num_inducing
-        )
-    else:
-        Z = pivots(
-            prior, found.points, weights, int(share * most), 0.02 + 1e-5 * found.sizes.rows[0]
-        )
-        # A task that looks like the others needs no point now, but may come to differ from them.
-        if whole := index_columns(structure.kernel, structure.mean_node, Z.shape[1]):
-            first = np.unique(np.concatenate([Z, found.points])[:, whole], True, axis=0)[1] - len(Z)
-            Z = np.concatenate([Z, found.points[first[first >= 0]]])
-    return gp.with_values({structure.inducing[0]: Z})
-
-
-def _spread_over(
-    found: Survey, gp: Blueprint, stationary: list[Stationary], weights: Array, count: int
-) -> Array:
-    unit = np.full(len(found.extent), np.inf)
-    for covariance in stationary:
-        unit[covariance.dims] = np.minimum(
-            unit[covariance.dims], gp.values[covariance.lengthscales]
-        )
-    unit = np.where(np.isfinite(unit), unit, found.extent)
-    shares = np.round(np.sqrt(weights / weights.max()), 4) + 1e-4
-    structure = structure_of(gp)
-    if whole := index_columns(structure.kernel, structure.mean_node, len(unit)):
-        return cluster_by_task(found.points, shares, unit, count, 0, whole)
-    points = standardise(found.points, found.points[0], unit)
-    return found.points[0] + unit * cluster(points[None], shares[None], count, 0, steps=20)[0]
 
 
 def evidence_sums(evidence: Evidence, plan: Plan, gp: Blueprint) -> Gradients:
@@ -290,20 +144,6 @@ def best_posterior(plan: Plan, gp: Blueprint, sums: Gradients | None = None) -> 
             "The posterior is not finite: check that the kernel suits the modules' units."
         )
     return q
-
-
-def reaches(plan: Plan, gp: Blueprint, addition: Evidence) -> bool:
-    """Whether `Z*` is the user's, or represents further modules about as well as the plan's."""
-    if not (plan.inducing and structure_of(gp).learns_inducing):
-        return True
-    prior = Prior.of(gp, plan.jitter)
-
-    def missed(evidence: Evidence) -> float:
-        blocks, _ = evidence.blocks(prior.structure, plan.outputs, prior.size)
-        return unexplained(prior, blocks, None)[1].sum() / max(evidence.rows(), 1)
-
-    own = missed(addition) - _MISSED_A_ROW
-    return own < 0 or own < 3 * missed(plan.evidence)
 
 
 def with_default_noise(plan: Plan, gp: Blueprint, addition: Evidence | None = None) -> Blueprint:
