@@ -292,6 +292,7 @@ def bind(tree: Tree, fill: Callable[[Slot], Any] = lambda slot: slot) -> Any:
     return make(tree)
 
 
+@lru_cache(maxsize=64)
 def quadrature(dim: int, n_gh: int) -> NDiagGHQuadrature:
     """GPflow's Gauss-Hermite grid in float64, whatever its `default_float` is."""
     with tf.init_scope():
