@@ -20,6 +20,8 @@ NEAREST = 16
 _SHARPNESS = 6
 # Past this many spacings from every point, a row is ever less likely to be any module's.
 _NEAR = 2.0
+# From so many overlapping modules to so many, the few that are looked at come to be a chance pick.
+_CROWD = 8, 20
 # A module with a smaller share is not consulted, which saves a third of the work on a map.
 _LEAST_SHARE = 0.005
 # A point that stands for less than this, beside its module's average one, is far from the rows.
@@ -40,6 +42,8 @@ class Neighbourhood(NamedTuple):
     mass: Numbers
     spacing: Numbers
     noise: Numbers
+    # From 1 for a module with few others around its rows, to 0 for one in a crowd.
+    alone: Numbers
 
     @classmethod
     def of(cls, Z: Sequence[Array], mass: Array, noise: Array) -> "Neighbourhood":
@@ -58,12 +62,14 @@ class Neighbourhood(NamedTuple):
         gaps = KDTree(apart).query(apart, 2)[0][:, 1]
         gaps = np.where(gaps < _FAR / 2, gaps**2, np.sum(points.var(0)))
         spacing = _by_module(owner, gaps)[owner] + 1e-12
-        order, padding = KDTree(points).indices, _RUN + -len(points) % _RUN
+        tree = KDTree(points)
+        alone = _alone(tree, owner, spacing)[owner]
+        order, padding = tree.indices, _RUN + -len(points) % _RUN
 
         def padded(array: Array, fill: float) -> Array:
             return np.concatenate([array[order], np.full((padding, *array.shape[1:]), fill)])
 
-        own = (padded(array, 0.0) for array in (owner, mass, spacing, noise))
+        own = (padded(array, 0.0) for array in (owner, mass, spacing, noise, alone))
         return cls(origin, unit, padded(points, _FAR), *own)
 
     def scaled(self, X: Numbers) -> Numbers:
@@ -93,9 +99,9 @@ def shares(ops: Ops, near: Neighbourhood, X: Numbers, nearest: Numbers) -> Share
     """:param nearest: the `NEAREST + 1` points nearest to each input, in order."""
     steps = ops.gather(near.points, nearest) - near.scaled(X)[:, None]
     gaps = ops.dot(steps, steps) + 1e-30
-    owner, mass, spacing, noise = (
+    owner, mass, spacing, noise, alone = (
         ops.gather(part, nearest[:, :-1])
-        for part in (near.owner, near.mass, near.spacing, near.noise)
+        for part in (near.owner, near.mass, near.spacing, near.noise, near.alone)
     )
     gaps, edge = gaps[:, :-1], gaps[:, -1:]
     taper = ops.maximum(1 - gaps / edge, 0.0) ** 2 + 1e-60
@@ -110,9 +116,7 @@ def shares(ops: Ops, near: Neighbourhood, X: Numbers, nearest: Numbers) -> Share
     )
     usual = ops.dot(near.mass, near.noise) / ops.sum(near.mass)
     noise = ops.dot(weight, noise) + ops.maximum(1 - ops.sum(weight, -1), 0.0) * usual
-    # Points far closer together than any one module's are a few picked from a crowd.
-    seen = ops.minimum(4 * edge / width, 1.0) ** ((near.points.shape[1] + 1) / 2)
-    return Shares(owner, weight * seen, noise)
+    return Shares(owner, weight * alone, noise)
 
 
 def shares_in_tensorflow(near: Neighbourhood, X: tf.Tensor) -> Shares:
@@ -148,6 +152,16 @@ def _nearest(points: tf.Tensor, X: tf.Tensor) -> tf.Tensor:
         parallel_iterations=1,
     )
     return tf.reshape(found, [-1, NEAREST + 1])[:rows]
+
+
+def _alone(tree: KDTree, owner: Array, spacing: Array) -> Array:
+    """By module, from how many have a point within a spacing of its own, at three of those."""
+    order, sizes = np.argsort(owner, kind="stable"), np.bincount(owner)
+    probes = order[(np.cumsum(sizes) - sizes)[:, None] + sizes[:, None] * np.array([1, 3, 5]) // 6]
+    gaps, near = tree.query(tree.data[probes], np.arange(min(3 * _CROWD[1], tree.n)) + 1)
+    others = np.sort(np.where(gaps**2 <= 0.6 * spacing[probes, None], owner[near], -1), -1)
+    count = np.count_nonzero(np.diff(others, prepend=-1), -1)
+    return np.interp(np.median(count, 1), _CROWD, [1, 0])
 
 
 def _normalised(ops: Ops, weight: Numbers) -> Numbers:

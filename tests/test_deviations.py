@@ -85,9 +85,10 @@ class Dense:
         kernel, (offset, smooth, rough, stretch) = modules()[k].kernel, self.deviations.spread
         ratio = {"SquaredExponential": 6, "Matern52": 6 / 1.6}[type(kernel).__name__]
         steps = (A[:, None] - B) / (ratio * kernel.lengthscales.numpy() * stretch)
+        scale = self.deviations.witnesses[k].level.scale
         like = kernel.variance.numpy() * PROFILES["Matern12"](np.linalg.norm(steps, axis=-1))
         left = gram(self.meta.kernel, A, B) - self.Q(A, B)
-        return left + offset + smooth * gram(kernel, A, B) + rough * like
+        return left + offset + scale * (smooth * gram(kernel, A, B) + rough * like)
 
     def log_marginal(self):
         return -0.5 * (self.y @ inv(self.C) @ self.y + slogdet(self.C)[1])
@@ -244,7 +245,9 @@ def test_files_and_pickles_keep_them(meta, tmp_path):
             assert_same(twin, meta, X, 1e-9, "predict_y")
     meta.save(tmp_path / "meta.gpm")
     loaded = gm.load(tmp_path / "meta.gpm")
-    assert_same(loaded.for_site("site 1"), meta.for_site("site 1"), X, 1e-9, "predict_y")
+    for twin in loaded, pickle.loads(pickle.dumps(meta)):
+        assert_same(twin.for_site("site 1"), meta.for_site("site 1"), X, 1e-9, "predict_y")
+        assert float(twin.elbo()) == pytest.approx(float(meta.elbo()))
 
 
 def test_a_checkpoint_restores_them_into_a_new_meta_gp(tmp_path):

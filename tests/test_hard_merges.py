@@ -120,3 +120,31 @@ def test_sites_that_hold_the_classes_in_other_proportions():
     modules = gm.fit_modules([(X[site == k], y[site == k]) for k in range(4)])
     meta, plain = (gm.MetaGP(modules, deviations=own).fit() for own in (True, False))
     assert nlpd(meta, test) < nlpd(plain, test) + 0.01
+
+
+def test_sites_of_one_point_keep_their_own_level():
+    rng = np.random.default_rng(0)
+    levels = np.exp(rng.normal(6, 0.8, 40))
+    years = [np.sort(rng.choice(7, 5, replace=False))[:, None] + 1982.0 for _ in levels]
+    parts = {str(k): (x, levels[k] + 20 * rng.normal(size=5)) for k, x in enumerate(years)}
+    meta, X = gm.MetaGP(gm.fit_modules(parts)).fit(), np.array([[1982.0], [1988.0]])
+    found = np.array([meta.for_site(name).predict_f(X)[0][:, 0] for name in parts])
+    assert np.sqrt(np.mean((found - levels[:, None]) ** 2)) < 40
+
+
+def test_small_sites_keep_their_own_slopes():
+    rng, x = np.random.default_rng(1), np.linspace(-1, 1, 8)[:, None]
+    slopes = rng.normal(6, 2, 20)
+    lines = {str(k): rng.normal(150, 8) + slope * x[:, 0] for k, slope in enumerate(slopes)}
+    parts = {name: (x, f + 0.5 * rng.normal(size=8)) for name, f in lines.items()}
+    meta = gm.MetaGP(gm.fit_modules(parts)).fit()
+    errors = [meta.for_site(name).predict_f(x)[0][:, 0] - f for name, f in lines.items()]
+    assert np.sqrt(np.mean(np.square(errors))) < 0.8
+
+
+def test_sites_whose_noise_grows_with_their_level_average_to_the_rows_mean():
+    rng, x = np.random.default_rng(2), np.linspace(0, 1, 40)[:, None]
+    levels = np.exp(rng.normal(5, 1.2, 30))
+    targets = levels[:, None] * (1 + 0.2 * np.sin(6 * x[:, 0]) + 0.1 * rng.normal(size=(30, 40)))
+    meta = gm.MetaGP(gm.fit_modules({str(k): (x, y) for k, y in enumerate(targets)})).fit()
+    assert np.mean(meta.predict_y(x)[0]) == pytest.approx(targets.mean(), rel=0.15)

@@ -167,7 +167,7 @@ def at_site(
     shift = ops.dot(gain, stack.y[..., None, :]) - ops.dot(followed, shared.weights)
 
     prior, own_prior = _prior(shared, spread, stack.kernel, X, features, full)
-    own_share = ops.sqrt(among_rows * (1 + in_gap) + 1e-30)
+    own_share = ops.sqrt(among_rows * (1 + in_gap) * stack.own_share[..., None, None] + 1e-30)
     local = pair(in_gap, in_gap) * prior + spread.offset - pair(gain, gain)
     local += pair(interpolation, interpolated + between) + pair(between, interpolation)
     local += pair(own_share, own_share) * (own_prior - pair(projected, projected))

@@ -1,8 +1,9 @@
 """The deviations of a trained meta-GP: how large they are, and the sites that show them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,9 +62,9 @@ class Deviations:
         noise = [None if own.noise is None else own.noise - own.blur for own in self.witnesses]
         return neighbourhood(self.witnesses, noise)
 
-    def among(self, keep: Callable[[Witness], bool]) -> "Deviations":
+    def among(self, kept: Iterable[bool]) -> "Deviations":
         """For rows that come from some of the sites, or from a new one if none is kept."""
-        return replace(self, witnesses=tuple(filter(keep, self.witnesses)))
+        return replace(self, witnesses=tuple(compress(self.witnesses, kept)))
 
     def record(self) -> tuple[Any, ...]:
         return self.vector, [own.record() for own in self.witnesses], self.usual, self.blur

@@ -53,6 +53,8 @@ class Level(NamedTuple):
     blur: float
     # What is added to the function that the site speaks of.
     shift: float = 0.0
+    # The factor on its kernel's variance, as the prior of its deviation.
+    scale: float = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +164,8 @@ class Stack(NamedTuple):
     # How far the module's own interpolation is followed, and the error at which that is halved.
     trust: Numbers
     reach: Numbers
+    # The module's own variance, over the `variance` of its deviation's prior.
+    own_share: Numbers
     blur: Numbers
 
     @classmethod
@@ -180,12 +184,14 @@ class Stack(NamedTuple):
 def site_terms(witness: Witness, usual: OwnKernel) -> tuple[Any, ...]:
     """The fields of a `Stack` from `shape` on. What a module could not learn is the usual one's."""
     if not _tells_its_kernel(witness):
-        return *usual, 0.0, usual.variance, witness.blur
+        return *usual, 0.0, usual.variance, 1.0, witness.blur
     (shape, variance, rates), scatter = witness.kernel, witness.scatter
     clarity = (variance / scatter.noise / _CLEAR_SIGNAL) ** 2 if scatter.missed else 0.0
     rates = np.where(witness.site.varies, rates, usual.rates)
     reach = _REACH * scatter.missed or variance
-    return shape, variance, rates, clarity / (1 + clarity), reach, witness.blur
+    scale = witness.level.scale if witness.level else 1.0
+    trust = clarity / (1 + clarity)
+    return shape, scale * variance, rates, trust, scale * reach, 1 / scale, witness.blur
 
 
 def _tells_its_kernel(witness: Witness) -> bool:

@@ -11,6 +11,9 @@ from ..inputs import Array
 # The chance that a clean set of modules raises any flag.
 _FALSE_ALARMS = 0.01
 _MOST_ROUNDS = 5
+# How far sound sites' gains and log sds differ, beyond what the others show: a few cannot tell it.
+_ORDINARY_GAIN = 0.25
+_ORDINARY_LOG_SD = 0.6
 # Scores are kept above the tail that a float can tell from 1.
 _NEAR_ONE = 1 - 1e-15
 
@@ -68,6 +71,36 @@ def size_along(surprise: Array, precision: Array, deviation: Array) -> tuple[Arr
     expected = diagonal(weighed).sum(1) + 1e-150
     size = np.sum(pulled * (deviation @ pulled), (1, 2)) / expected
     return size, np.maximum(expected**2 / (np.sum(weighed * T(weighed), (1, 2)) + 1e-300), 1)
+
+
+def against_gains(gain: Array, error: Array, kept: Array) -> Array:
+    """Whether a site shows the others' shape at another size or sign, as one in other units does.
+
+    :param gain: the factor on that shape that suits the site best, and its standard `error`.
+    """
+    usual = np.median(gain[kept])
+    if not np.median(np.abs(gain[kept] - usual)) < usual / 2:  # the sites share no shape
+        return np.full(len(gain), -np.inf)
+    return _outlying(gain / usual, error / usual, _ORDINARY_GAIN, kept)
+
+
+def against_scales(variance: Array, rows: Array, kept: Array) -> Array:
+    """Whether a site's targets vary on another scale than the others'. 0 stands for unknown."""
+    known = (variance > 0) & (rows > 2)
+    if not (kept & known).any():
+        return np.full(len(rows), -np.inf)
+    log_sd = np.log(np.where(known, variance, 1)) / 2
+    scores = _outlying(log_sd, 3 / np.maximum(rows - 2, 1), _ORDINARY_LOG_SD, kept & known)
+    return np.where(known, scores, -np.inf)
+
+
+def _outlying(values: Array, error: Array, ordinary: float, kept: Array) -> Array:
+    """Against the spread of the others that are kept, and an `ordinary` one on top."""
+    gaps = values - np.median(values[kept])
+    excess = np.maximum(gaps**2 - error**2, 0) * kept
+    others = (excess.sum() - excess) / np.maximum(kept.sum() - kept, 1)
+    score = np.abs(gaps) / np.sqrt(error**2 + others + ordinary**2)
+    return -special.ndtri_exp(np.minimum(np.log(2) + special.log_ndtr(-score), -1e-15))
 
 
 def against_spread(sizes: Array, freedom: Array, kept: Array) -> Array:

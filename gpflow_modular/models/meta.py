@@ -156,7 +156,7 @@ class MetaGP(PlannedSVGP):
         learned again without it, so that a file keeps no trace of its rows.
         """
         before, gp = self._carrying(), self._describe()
-        plan = replace(before, evidence=before.evidence.minus(name))
+        plan = replace(before, evidence=before.evidence.minus(str(name)))
         if not before.evidence.risks() or plan.evidence.risks():
             return self._over(plan, with_default_noise(plan, gp))
         kernel, mean, likelihood, inducing = gpflow.utilities.deepcopy(self._parts()[:4])

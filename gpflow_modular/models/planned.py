@@ -176,8 +176,9 @@ class PlannedSVGP(ModularSVGP):
             if plan.spreads is None:
                 return plan.evidence.blocks(structure_of(gp), self.outputs, 1)
             own = {witness for each in plan.witnesses(gp) for witness in each}
-            each = [whole.among(own.__contains__) for whole in self._sites.deviations]
-            return panels_of(each, 1), plan.evidence.constant()
+            return panels_of(
+                self._plan.among(self._sites.deviations, gp, own), 1
+            ), plan.evidence.constant()
 
         with tf.init_scope():
             blocks, constant = self._cache.get("blocks", lambda: self._sites, make)

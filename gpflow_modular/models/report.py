@@ -103,7 +103,19 @@ class _Sites:
         found = self._by_site(lambda group: self._left_out(group, root, mean, kept[group]))
         if not self.snapshot.deviations:
             return list(found)
-        return *found[:4], conflict.against_spread(found[4::2], found[5::2], kept)
+        first = [next(iter(site.values())) for site in self.sites]
+        variance = [
+            w.learned_noise * (not w.flat) * (w.moments[1] + w.scatter.residual) for w in first
+        ]
+        outputs, rows = np.array(
+            [[next(iter(site)) for site in self.sites], [w.rows for w in first]]
+        )
+        scores = conflict.against_spread(found[4:8:2], found[5:8:2], kept)
+        for own in (outputs == output for output in np.unique(outputs[kept])):
+            gains = conflict.against_gains(found[8, own], found[9, own], kept[own])
+            scales = conflict.against_scales(np.array(variance)[own], rows[own], kept[own])
+            scores[own] = np.max([scores[own], gains, scales], 0)
+        return *found[:4], scores
 
     def coarse(self) -> Array:
         """Whether a site's points are too few: by its residuals, or else by the meta's kernel."""
@@ -142,12 +154,27 @@ class _Sites:
             level = level / (np.linalg.norm(level, axis=1, keepdims=True) + 1e-150)
             for deviation in level @ T(level), seen.local:
                 found += conflict.size_along(surprise, precision, deviation)
+            pull = (T(whitened) @ surprise)[..., 0] @ root.T
+            found += self._gains(group, mean - kept[:, None] * pull)
         else:
             covariance = (directions * inflation[:, None]) @ T(directions) + seen.local
             found.append(
                 conflict.against_noise(surprise, covariance, seen.A @ T(seen.A) + seen.local)
             )
         return np.stack(found)
+
+    def _gains(self, group: list[int], means: Array) -> tuple[Array, Array]:
+        """The slope of each site's first function on the others' `means` of `v`, and its error."""
+        function, prior = next(iter(self.sites[group[0]])), self.snapshot.prior
+        shared = self.shared[function]
+        sites = Sites.stack(0, [self.sites[k][function].weighed for k in group])
+        (Z,), (R,), (y,) = sites.Z, sites.R, sites.y
+        means = means.reshape(len(Z), -1, prior.size)[:, shared.latents].reshape(len(Z), -1, 1)
+        shape = (R @ (shared.mean(Z)[..., None] + shared.features(Z) @ means))[..., 0]
+        level = R.sum(2) / (np.linalg.norm(R.sum(2), axis=1, keepdims=True) + 1e-150)
+        shape -= level * np.sum(level * shape, 1, keepdims=True)
+        size = np.sum(shape**2, 1) + 1e-6
+        return np.sum(shape * y, 1) / size, size**-0.5
 
     def _see(self, group: list[int]) -> _Seen:
         functions, prior = list(self.sites[group[0]]), self.snapshot.prior
@@ -178,7 +205,9 @@ class _Sites:
             return R, residual, features, K - features @ T(features), variances
         deviations = self.snapshot.deviations[function]
         stack = Stack.of(witnesses, deviations.usual)
-        stack = stack._replace(variance=np.minimum(stack.variance, self.most_variance[function]))
+        stack = stack._replace(
+            variance=np.minimum(stack.variance * stack.own_share, self.most_variance[function])
+        )
         site = condition(shared, deviations.spread, stack)
         return site.stack.R, site.stack.y, features, site.local, variances
 

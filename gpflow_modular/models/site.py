@@ -38,7 +38,7 @@ class SitePredictor(Predicts, Described):
             if output in plan.noise
         }
         gp = with_likelihoods(whole.gp, plan.outputs, parts)
-        deviations = tuple(own.among(witnesses.__contains__) for own in whole.deviations)
+        deviations = plan.among(whole.deviations, whole.gp, witnesses)
         return cls(name, replace(whole, gp=gp, deviations=deviations), risks)
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from gpflow import functions
 
 from ..blueprint import Blueprint
 from ..data import Dataset
@@ -17,7 +18,7 @@ from ..engine.sites import Scatter, condense, function_moments, matching_factors
 from ..engine.structure import Structure
 from ..engine.traced import Values
 from ..errors import NumericalError
-from ..inputs import Array, Columns
+from ..inputs import Array, Columns, spread
 from ..snapshot import Snapshot
 from .disclosure import Release, risks_of
 from .frozen import FrozenModule, all_inputs, identify
@@ -139,7 +140,13 @@ class Assembly:
             "flat": tuple(bool(np.fmax.reduce(y) == np.fmin.reduce(y)) for y in targets),
             "learned_noise": tuple(own.learns_noise for own in self.prior.structure.outputs),
             "risks": risks_of(release),
+            "input_sd": spread(data.X) if self._hides_slopes(len(release.Z), data) else None,
         }
+
+    def _hides_slopes(self, points: int, data: Dataset) -> bool:
+        mean = self.prior.structure.mean_node
+        learned = mean.cls is functions.Linear and bool(mean["A"].trainable)
+        return learned and points <= data.X.shape[1]
 
     def source(self, problem: int, columns: Columns, outputs: tuple[str, ...]) -> Snapshot:
         """The GP that a module predicts with."""

@@ -52,6 +52,8 @@ class FrozenModule(Predicts, Described):
     lineage: tuple[tuple[str, str], ...] = ()
     risks: tuple[Risk, ...] = ()
     withheld: int = 0
+    # Each input's sd, if its points are too few to hold the slopes that its linear mean learned.
+    input_sd: Array | None = None
     # After `refreeze`: the columns in the order of the first round.
     given_columns: tuple[str, ...] | None = None
 

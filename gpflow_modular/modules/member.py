@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 from gpflow import kernels, likelihoods
+from scipy.linalg import block_diag
 
 from ..deviations.witness import SHAPES, Level, OwnKernel, Witness
+from ..engine.blocks import Site
 from ..engine.covariance import Stationary
 from ..engine.sites import Scatter
 from ..engine.structure import Output
@@ -91,7 +93,30 @@ def _witness(module: FrozenModule, d: int, function: int) -> Witness:
     facts = module.flat[d], module.moments[function], kernel, scatter, noise, learned
     counts = getattr(output.likelihood, "invlink", None) is tf.exp
     counts = counts and issubclass(output.node.cls, likelihoods.Poisson)
-    return Witness(module.name, site, rows, *facts, counts)
+    witness = Witness(module.name, site, rows, *facts, counts)
+    hidden = module.input_sd is not None and scatter.noise
+    return _with_slopes(witness, module, function) if hidden else witness
+
+
+def _with_slopes(witness: Witness, module: FrozenModule, function: int) -> Witness:
+    """With the slopes of the module's mean as evidence: a difference across each input."""
+    assert module.input_sd is not None
+    site, source, steps = witness.site, module.source, np.diag(module.input_sd)
+    steps = steps[module.input_sd > 0]
+    ends = site.centre + np.concatenate([steps, -steps])
+    mean = source.structure.mean(source.prior.values, ends[None], [function])[0][0, 0]
+    half = np.hstack([np.eye(len(steps)), -np.eye(len(steps))]) / 2
+    root, rises = (witness.rows / witness.scatter.noise) ** 0.5, half @ mean
+    R, y = block_diag(site.R, root * half), np.append(site.y, root * rises)
+    variance = witness.moments[1] + rises @ rises
+    return replace(
+        witness,
+        site=Site(np.vstack([site.Z, ends]), R, y),
+        moments=np.array([witness.moments[0], variance]),
+        kernel=witness.kernel._replace(variance=variance),
+        scatter=witness.scatter._replace(missed=0.0),
+        own_noise=None if witness.own_noise is None else np.resize(witness.own_noise, R.shape[1]),
+    )
 
 
 def _own_kernel(module: FrozenModule, function: int) -> tuple[OwnKernel, bool]:

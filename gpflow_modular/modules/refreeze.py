@@ -28,7 +28,7 @@ def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5
     """A module that replaces `module`: its rows, taken at the meta-GP's `q`, `Z` and kernel.
 
     With deviations they are taken at the prediction for this site, and stay on the module's own
-    points and kernel if those hold more of them.
+    points and kernel unless it is coarse.
 
     :param meta: the `MetaGP`, or the module that freezing it gives.
     :param data: the rows that `module` was made from, in raw units.
@@ -56,18 +56,21 @@ def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5
             f"{module.num_data}. Pass those very rows, in raw units."
         )
     names = {module.name, *(name for _, name in module.lineage)}
-    deviations = tuple(each.among(lambda w: w.name in names) for each in whole.deviations)
+    deviations = tuple(
+        each.among(w.name in names for w in each.witnesses) for each in whole.deviations
+    )
     site = replace(whole, deviations=deviations) if deviations else whole
 
     def predict(X: Array) -> list[Array]:
         return [part[:, functions] for part in site.predict_f(X)]
 
+    # On Z* a module would lose its own detail, unless it is too coarse to have any.
+    coarse = any(w.blur and not w.counts for each in deviations for w in each.witnesses)
+    if deviations and not (coarse or own.deviations or old.scales):
+        return _again(module, own, rows, lambda X: predict(X[:, order]), damping, (), False)
     borrowed = (BORROWED,) * points_may_be_rows(cast(tuple[Risk, ...], meta.disclosure_risks()))
     aligned = replace(rows, X=rows.X[:, order])
-    again = [_again(module, at, aligned, predict, damping, borrowed, not deviations)]
-    if deviations and not (own.deviations or old.scales):
-        again.append(_again(module, own, rows, lambda X: predict(X[:, order]), damping, (), False))
-    return max(again, key=lambda candidate: candidate.elbo)
+    return _again(module, at, aligned, predict, damping, borrowed, not deviations)
 
 
 def _again(

@@ -27,10 +27,12 @@ SIGNIFICANT = 3.0
 COARSE_SHARE = 0.1
 
 
-def judged(witnesses: Sequence[Witness], by_rows: bool = False) -> list[Level | None]:
+def judged(witnesses: Sequence[Witness], by_rows: bool, deviating: bool) -> list[Level | None]:
     """A level for each site that learned its noise, shrunk towards its neighbours'.
 
     :param by_rows: give sites that overlap one level, so that each counts by its rows.
+    :param deviating: give them one size of deviation. With skewed targets the sites with the
+        lowest mean vary least, and would otherwise decide the shared function.
     """
     learned = np.array([own.learned_noise for own in witnesses])
     if not learned.any():
@@ -42,13 +44,18 @@ def judged(witnesses: Sequence[Witness], by_rows: bool = False) -> list[Level | 
     held = [0.0 if own.own_noise is None else own.own_noise.mean() for own in witnesses]
     residual, freedom = np.where(learned, residual, held), np.where(learned, freedom, rows)
     level, freedom = _shrunk(witnesses, residual, freedom * (residual > 0))
-    if by_rows:
-        level = _of_overlapping(witnesses, level)
+    weighed_at, scale = level, np.ones(len(level))
+    if by_rows or deviating:
+        variance = np.array([own.kernel.variance for own in witnesses])
+        theirs, variances = _of_overlapping(witnesses, np.array([level, variance]))
+        scale = variances / variance if deviating else scale
+        if by_rows:  # equal targets are then no sign that a site has no noise
+            weighed_at, level = theirs, np.where([own.flat for own in witnesses], theirs, level)
     # An uncertain level has a heavy tail, which a prediction must allow for.
     total = level * freedom / np.maximum(freedom - 2, freedom / 2 + 1e-9) + level * (freedom == 0)
     noise = np.maximum(total - missed, total / 3)
     blur = np.clip(unresolved_shares(witnesses) * total - missed, 0, 0.9 * noise)
-    levels = zip((weighed_by / level).tolist(), noise.tolist(), blur.tolist())
+    levels = np.transpose([weighed_by / weighed_at, noise, blur, 0 * blur, scale]).tolist()
     return [Level(*own) if is_learned else None for own, is_learned in zip(levels, learned)]
 
 
@@ -82,6 +89,8 @@ def is_biased(
         precision * [w.level.weight if w.level else 1 for w in weighed]
         for weighed in (own, by_rows)
     )
+    if np.var(misfit) > SIGNIFICANT * np.mean(1 / weights):
+        return False  # the sites differ by far more than their noise, which then weighs little
     contrast = weights / weights.sum() - others / others.sum()
     shift = contrast @ misfit / np.sqrt(contrast**2 @ (offset + 1 / weights) + 1e-300)
     # Skewed targets make that error itself uncertain, but they show in the sites' order too.
@@ -129,15 +138,15 @@ def _shrunk(witnesses: Sequence[Witness], own: Array, freedom: Array) -> tuple[A
     return chance * shrunk + (1 - chance) * own, chance * prior + freedom
 
 
-def _of_overlapping(witnesses: Sequence[Witness], level: Array) -> Array:
-    """The mean level of all rows that lie where each site's do."""
-    each = [np.full(len(w.site.Z), own) if own else None for w, own in zip(witnesses, level)]
-    near = neighbourhood(witnesses, each)
+def _of_overlapping(witnesses: Sequence[Witness], values: Array) -> Array:
+    """The mean of each of the sites' `values [·, K]` over all rows that lie where a site's do."""
+    near = neighbourhood(witnesses, [None] * len(witnesses))
     tree, found = KDTree(near.points), []
+    usual = np.average(values, 1, [own.rows for own in witnesses])[:, None]
     # A few points of each will do. Their median leaves out those at a border.
     probes = np.concatenate([w.site.Z[len(w.site.Z) * np.arange(7) // 7] for w in witnesses])
     for X in np.array_split(probes, len(probes) // 4096 + 1):
         own = shares(NUMPY, near, X, tree.query(near.scaled(X), NEAREST + 1)[1])
-        seen = own.weight.sum(1)
-        found.append(seen * own.noise + (1 - seen) * np.average(near.noise, weights=near.mass))
-    return np.median(np.concatenate(found).reshape(-1, 7), 1)
+        unseen = np.maximum(1 - 1e-9 - own.weight.sum(1), 0)
+        found.append(NUMPY.dot(values[:, own.owner.astype(int)], own.weight) + unseen * usual)
+    return np.median(np.concatenate(found, 1).reshape(len(values), -1, 7), 2)

@@ -41,6 +41,9 @@ _MOST_MISSED_A_ROW = 0.2
 # climbed from as well, if it starts within these nats a row.
 _TOOK_DETAIL = 0.3
 _WITHIN_REACH_A_ROW = 0.01
+# One very noisy site blurs all the others while they count by rows. What was learned then is
+# learned again if the typical site turns out this many times as precise.
+_SHARPER = 4
 # A `Z*` may not hold sites' points times its own size past this, which bounds the memory.
 _MOST_ENTRIES = 1 << 25
 
@@ -83,7 +86,7 @@ class _DeviatingFit:
             self.gp = place(replace(plan, num_inducing=few), gp, found)
         self.start, self.hint = spread_prior(plan, gp, found)
         # By rows first, as that is sound whatever the targets' shape.
-        self.plan = replace(plan.weighed(plan.outputs), spreads=self.start)
+        self.plan = replace(plan, spreads=self.start).weighed(plan.outputs)
         self.chosen = [_sample(own.witnesses) for own in self.plan.deviations(gp)]
         self._pose()
 
@@ -151,8 +154,10 @@ class _DeviatingFit:
             biased += [name] * is_biased(
                 own.witnesses, by_rows.witnesses, by_site, own.spread.offset
             )
-        self.plan = self.plan.weighed(biased) if biased else own_plan
+        self.plan, before = self.plan.weighed(biased) if biased else own_plan, _weights(self.sample)
         self._pose()
+        if np.median(_weights(self.sample) / before) > _SHARPER:
+            self.climb(slack=5)
 
     def placed_in_full(self) -> Blueprint:
         """The GP on the `Z*` that it would have without deviations."""
@@ -207,6 +212,10 @@ class _DeviatingFit:
 
 def _rows(each: Sequence[Deviations]) -> int:
     return sum(witness.rows for own in each for witness in own.witnesses)
+
+
+def _weights(each: Sequence[Deviations]) -> Array:
+    return np.array([w.level.weight if w.level else 1.0 for own in each for w in own.witnesses])
 
 
 def _sample(witnesses: Sequence[Witness]) -> Array:

@@ -14,12 +14,14 @@ from .meta_deviations import learn_deviations
 from .meta_inducing import most_inducing, place
 from .meta_plan import Plan, best_posterior, with_default_noise
 from .meta_priors import meta_hints, meta_starts
-from .new_rows import with_learned_likelihoods
+from .new_rows import modules_of, with_learned_likelihoods
 from .single import Trainer, batched
 from .sizing import Created, sized
 from .survey import Survey
 
 _GROWTH_ROUNDS = 4
+# So few new rows would not pass the guard on any usual `Z*`, so each may be one of its points.
+_FEW_ROWS = 40
 # How much looser than the last search the first one is.
 _ROUGH = 10
 # Multiplications to spend on moving a default `Z*` of given size, beyond its first steps.
@@ -37,6 +39,9 @@ def fit_meta(
     found = plan.survey(gp)
     if deviate:
         plan, gp = learn_deviations(plan, gp, found, trainer)
+    if rows and plan.spreads is None and len(rows.X) < _FEW_ROWS:
+        exact = plan.with_new(modules_of(rows, plan.without_new(), gp, exact=True))
+        found = exact.survey(gp)
     gp = with_default_noise(plan, gp)
     if plan.spreads is not None:
         gp = with_learned_likelihoods(plan, gp)

@@ -1,6 +1,6 @@
 """A meta-GP's plan, and the posterior and the noise that follow from it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -75,7 +75,10 @@ class Plan:
         for name in self.evidence.members:
             kept = [own.level for own in start.witnesses(name)] if start else []
             levels[name] = (
-                kept + judged(self.evidence.witnesses(name), name in by_rows)[len(kept) :]
+                kept
+                + judged(self.evidence.witnesses(name), name in by_rows, self.spreads is not None)[
+                    len(kept) :
+                ]
             )
         return replace(self, evidence=self.evidence.weighed(levels), by_rows=tuple(by_rows))
 
@@ -86,6 +89,13 @@ class Plan:
         if self.spreads is None:
             return ()
         return tuple(Deviations.of(*own) for own in zip(self.spreads, self.witnesses(gp)))
+
+    def among(
+        self, deviations: Sequence[Deviations], gp: Blueprint, kept: Container[Witness]
+    ) -> tuple[Deviations, ...]:
+        """This plan's `deviations`, or a copy of them, for rows from some of its witnesses."""
+        each = zip(deviations, self.witnesses(gp))
+        return tuple(whole.among([w in kept for w in own]) for whole, own in each)
 
     def survey(self, gp: Blueprint) -> Survey:
         return survey(self.witnesses(gp), self.evidence.rows())

@@ -16,12 +16,12 @@ from .parts import fit_part
 from .recipe import Recipe
 from .terms import index_columns
 
-# So few rows would not pass the guard on any usual `Z*` either, so they keep a point each.
-_FEW_ROWS = 40
 
+def modules_of(rows: Dataset, plan: Plan, gp: Blueprint, exact: bool = False) -> list[FrozenModule]:
+    """One for each output that has rows. It learns its own noise if the modules learned theirs.
 
-def modules_of(rows: Dataset, plan: Plan, gp: Blueprint) -> list[FrozenModule]:
-    """One for each output that has rows. It learns its own noise if the modules learned theirs."""
+    :param exact: whether each row keeps a point.
+    """
     modules, structure = [], structure_of(gp)
     # Only a kernel that knows a column to be a task's number keeps that whole.
     tasks = index_columns(structure.latents[0], None, rows.columns.count)
@@ -38,7 +38,7 @@ def modules_of(rows: Dataset, plan: Plan, gp: Blueprint) -> list[FrozenModule]:
             likelihood=None if own_noise else gp.sketch(output.node),
             kernel=kernel,
             output=name,
-            allow_disclosure=seen.sum() < _FEW_ROWS,
+            allow_disclosure=exact,
         )
         targets = pd.Series(y[seen]).map(labels).to_numpy() if labels else y[seen]
         module = fit_part((X, targets), recipe)

@@ -42,12 +42,11 @@ def survey(each: Sequence[Sequence[Witness]], rows: int) -> Survey:
     cells = np.repeat([j for j, _ in sites], sizes), labels // every
     np.add.at(weights, cells, np.clip(precision, 0.3 * typical, 3 * typical))
 
-    each_size = zip(*(_size(own, extent) for own in each))
+    finest = np.array([_finest(own, extent) for own in each])
+    each_size = zip(*(_size(own, np.maximum(extent, least)) for own, least in zip(each, finest)))
     level, variance, lengthscales = (np.array(own)[None] for own in each_size)
     sized = Sizes(level, variance, lengthscales, np.array([rows]))
-    return Survey(
-        sized, points[::every], weights, extent, np.array([_finest(own, extent) for own in each])
-    )
+    return Survey(sized, points[::every], weights, extent, finest)
 
 
 def _finest(witnesses: Sequence[Witness], extent: Array) -> Array:
@@ -57,8 +56,13 @@ def _finest(witnesses: Sequence[Witness], extent: Array) -> Array:
     _, sizes, sd = stacked_inputs([own.site for own in witnesses])
     spacing = sd * (12**0.5 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)))[:, None]
     rates = np.array([own.kernel.rates * own.kernel.likeness for own in witnesses])
-    speaks = (sd > 0) & (rates > 0)
-    resolved = np.minimum(spacing, 0.85 / np.where(speaks, rates, 1))
+    single = np.array([[len(own.site.Z) == 1 < own.rows and not own.flat] for own in witnesses])
+    speaks = ((sd > 0) | single) & (rates > 0)
+    reach = 0.85 / np.where(speaks, rates, 1)
+    # One point stands for rows within that reach, over which `f` varies no more than they do.
+    within = np.array([[own.moments[1] + own.scatter.residual] for own in witnesses])
+    slower = np.maximum(_size(witnesses, extent)[1] / (within + 1e-300), 1) ** 0.5
+    resolved = np.where(single, reach * slower, np.minimum(spacing, reach))
     return np.nanquantile(np.where(speaks, resolved, np.where(speaks.any(0), np.nan, 0)), 0.25, 0)
 
 
