@@ -14,6 +14,7 @@ from tensorflow.python.eager.record import could_possibly_record
 from .conditional import Conditional
 from .data import read_data
 from .inputs import Columns, Table, as_table, read_inputs, read_tensor
+from .likelihoods.density import log_density
 from .likelihoods.families import classes_of
 from .snapshot import Snapshot
 
@@ -83,7 +84,7 @@ class Predicts:
         )
         if _needs_tensorflow(None):
             X, Y = self._tensors(data)
-            return self._likelihood_in_tensorflow().predict_log_density(X, *self.predict_f(X), Y)
+            return log_density(self._likelihood_in_tensorflow(), X, *self.predict_f(X), Y)
         columns, outputs, likelihoods = self._schema()
         rows = read_data(data, likelihoods, columns, outputs)
         return tf.constant(self.snapshot().log_density(rows.X, rows.Y))

@@ -23,6 +23,7 @@ from .errors import NumericalError
 from .functions import SiteNoise
 from .inputs import Array, Columns
 from .kernels import latent_kernels, mixing_weights
+from .likelihoods.density import log_density
 from .likelihoods.families import classes_of
 from .likelihoods.intervals import central_interval
 from .likelihoods.ordinal import computable
@@ -194,7 +195,7 @@ class Snapshot:
             mean, var = (part[:, 0] for part in self.observation(output, X, *f))
             return -0.5 * (np.log(2 * np.pi * var) + (y - mean) ** 2 / var)
         cells = f[0][:, output.functions], f[1][:, output.functions], y[:, None]
-        return self._through(output, _log_density, X, *cells)[0] if len(X) else y
+        return self._through(output, log_density, X, *cells)[0] if len(X) else y
 
     def _summaries(self, X: Array) -> list[Array]:
         f = self._marginals(X)
@@ -214,7 +215,3 @@ class Snapshot:
 
 def _mean_and_var(likelihood: Any, X: Any, mean: Any, var: Any) -> Any:
     return likelihood.predict_mean_and_var(X, mean, var)
-
-
-def _log_density(likelihood: Any, X: Any, mean: Any, var: Any, y: Any) -> Any:
-    return likelihood.predict_log_density(X, mean, var, y)

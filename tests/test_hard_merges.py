@@ -3,7 +3,9 @@
 import gpflow
 import numpy as np
 import pytest
-from scipy.special import expit
+import tensorflow as tf
+from scipy import stats
+from scipy.special import expit, logsumexp
 from support import line, pooled, rows
 
 import gpflow_modular as gm
@@ -148,3 +150,18 @@ def test_sites_whose_noise_grows_with_their_level_average_to_the_rows_mean():
     targets = levels[:, None] * (1 + 0.2 * np.sin(6 * x[:, 0]) + 0.1 * rng.normal(size=(30, 40)))
     meta = gm.MetaGP(gm.fit_modules({str(k): (x, y) for k, y in enumerate(targets)})).fit()
     assert np.mean(meta.predict_y(x)[0]) == pytest.approx(targets.mean(), rel=0.15)
+
+
+def test_large_counts_have_the_right_density_at_a_new_site():
+    rng, x = np.random.default_rng(3), np.linspace(0, 1, 30)[:, None]
+    parts = [(x, rng.poisson(rate, 30)) for rate in np.exp(rng.normal(6, 1, 12))]
+    site = gm.MetaGP(gm.fit_modules(parts, likelihood=gpflow.likelihoods.Poisson())).fit()
+    site, y = site.for_new_site(), np.array([0.0, 3, 150, 400, 1000, 9000])
+    mean, var = (part.numpy() for part in site.predict_f(x[:6]))
+    f = np.linspace(-12, 14, 100_001)
+    joint = stats.poisson.logpmf(y[:, None], np.exp(f)) + stats.norm.logpdf(f, mean, var**0.5)
+    expected = logsumexp(joint, 1) + np.log(f[1] - f[0])
+    assert var.min() > 0.2
+    np.testing.assert_allclose(site.predict_log_density((x[:6], y)), expected, atol=1e-3)
+    traced = tf.function(site.predict_log_density)((tf.constant(x[:6]), tf.constant(y[:, None])))
+    np.testing.assert_allclose(traced, expected, atol=1e-3)

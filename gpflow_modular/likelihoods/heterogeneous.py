@@ -1,6 +1,6 @@
 """One likelihood over outputs of mixed types."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -8,6 +8,7 @@ from gpflow.base import MeanAndVariance, TensorType
 from gpflow.likelihoods import Likelihood, MonteCarloLikelihood, SwitchedLikelihood
 
 from ..errors import ArgumentError, UnsupportedModelError, check_type
+from .density import log_density
 from .levels import check_levels
 from .ordinal import computable
 
@@ -43,8 +44,10 @@ class HeterogeneousLikelihood(Likelihood):
             yield computable(part), *(tensor[..., start:stop] for tensor in tensors)
             start = stop
 
-    def _observed_sum(self, method: str, X: TensorType, Y: TensorType, *F: TensorType) -> tf.Tensor:
-        """A method's sum over the parts, each called on its observed cells alone."""
+    def _observed_sum(
+        self, of_part: Callable[..., tf.Tensor], X: TensorType, Y: TensorType, *F: TensorType
+    ) -> tf.Tensor:
+        """A function's sum over the parts, each called on its observed cells alone."""
         Y = tf.cast(Y, tf.float64)
         shape = tf.broadcast_dynamic_shape(tf.shape(F[0])[:-1], tf.shape(Y)[:-1])
 
@@ -57,21 +60,23 @@ class HeterogeneousLikelihood(Likelihood):
         for d, (part, *own) in enumerate(self._split(*(rows(f, self.latent_dim) for f in F))):
             seen = tf.where(~tf.math.is_nan(Y[:, d]))
             cells = [tf.gather_nd(tensor, seen) for tensor in (X, *own, Y[:, d : d + 1])]
-            total = tf.tensor_scatter_nd_add(total, seen, getattr(part, method)(*cells))
+            total = tf.tensor_scatter_nd_add(total, seen, of_part(part, *cells))
         return tf.reshape(total, shape)
 
     def _log_prob(self, X: TensorType, F: TensorType, Y: TensorType) -> tf.Tensor:
-        return self._observed_sum("log_prob", X, Y, F)
+        return self._observed_sum(lambda part, *cells: part.log_prob(*cells), X, Y, F)
 
     def _variational_expectations(
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
     ) -> tf.Tensor:
-        return self._observed_sum("variational_expectations", X, Y, Fmu, Fvar)
+        return self._observed_sum(
+            lambda part, *cells: part.variational_expectations(*cells), X, Y, Fmu, Fvar
+        )
 
     def _predict_log_density(
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
     ) -> tf.Tensor:
-        return self._observed_sum("predict_log_density", X, Y, Fmu, Fvar)
+        return self._observed_sum(log_density, X, Y, Fmu, Fvar)
 
     def _conditional_mean(self, X: TensorType, F: TensorType) -> tf.Tensor:
         return tf.concat([part.conditional_mean(X, f) for part, f in self._split(F)], -1)
