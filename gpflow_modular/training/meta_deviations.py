@@ -19,7 +19,7 @@ from ..engine.traced import Gradients, Values
 from ..inputs import Array
 from ..likelihoods.families import classes_of
 from .levels import COARSE_SHARE, centres, is_biased
-from .meta_inducing import place
+from .meta_inducing import place, steps_to_move
 from .meta_plan import Plan
 from .meta_priors import broadened, meta_hints, meta_starts, spread_prior
 from .single import Trainer, batched
@@ -108,16 +108,18 @@ class _DeviatingFit:
 
         assert plan.spreads is not None
         points = sum(panel.points.shape[1] for panel in self.panels)
+        brief = moving and self.placing
         best = search(
             evaluate,
             (tree, Slot(slot, POSITIVE)),
             [[*batched(gp), plan.spreads[None]]],
             meta_hints(plan, gp, self.found, broad=True) | {slot: self.hint},
             np.array([slack * (0.005 + 1e-4 * points) * (1 + moving)]),
-            self.trainer.maxiter,
+            min(steps_to_move(gp, points), self.trainer.maxiter) if brief else self.trainer.maxiter,
             self.trainer.on_step,
         )
-        self.trainer.converged = bool(best.converged[0])
+        if not brief:
+            self.trainer.converged = bool(best.converged[0])
         *values, spreads = (np.array(value[0]) for value in best.values)
         self.gp, self.plan = Blueprint(gp.tree, tuple(values)), replace(plan, spreads=spreads)
 

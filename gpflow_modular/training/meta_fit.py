@@ -11,7 +11,7 @@ from ..engine.prior import Posterior
 from ..engine.structure import inducing_points, structure_of
 from ..engine.traced import Values
 from .meta_deviations import learn_deviations
-from .meta_inducing import most_inducing, place
+from .meta_inducing import most_inducing, place, steps_to_move
 from .meta_plan import Plan, best_posterior, with_default_noise
 from .meta_priors import meta_hints, meta_starts
 from .new_rows import modules_of, with_learned_likelihoods
@@ -24,8 +24,6 @@ _GROWTH_ROUNDS = 4
 _FEW_ROWS = 40
 # How much looser than the last search the first one is.
 _ROUGH = 10
-# Multiplications to spend on moving a default `Z*` of given size, beyond its first steps.
-_BUDGET = 5e8
 
 
 def fit_meta(
@@ -115,11 +113,10 @@ class _PlainFit:
         structure = structure_of(self.gp)
         if structure.mixing is not None:
             self.climb(slack=_ROUGH)
-        # Points that were placed well gain most in their first steps, so these have a budget.
         points = sum(block.points.shape[1] for block in self.problem.blocks)
-        cost = points * (len(inducing_points(self.gp)) * len(structure.latents)) ** 2
-        steps = min(int(np.clip(_BUDGET / cost, 30, 100)), self.trainer.maxiter)
-        brief = replace(self.trainer, maxiter=steps)
+        brief = replace(
+            self.trainer, maxiter=min(steps_to_move(self.gp, points), self.trainer.maxiter)
+        )
         hints = meta_hints(self.plan, self.gp, self.found)
         self.gp = brief.climb_with_inducing(self.gp, self.problem, hints)
 

@@ -6,7 +6,7 @@ from ..blueprint import Blueprint
 from ..engine.bound import unexplained
 from ..engine.covariance import Stationary
 from ..engine.prior import Prior
-from ..engine.structure import structure_of
+from ..engine.structure import inducing_points, structure_of
 from ..inputs import Array
 from ..modules.evidence import Evidence
 from .meta_plan import Plan
@@ -21,10 +21,21 @@ MOST_INDUCING_VALUES = 1536
 HEADROOM = 0.8
 # Nats a row that `Z*` may miss of an added module, beyond a multiple of what it misses of the rest.
 _MISSED_A_ROW = 0.01
+# Multiplications to spend on moving a default `Z*` of given size, beyond its first steps.
+_BUDGET = 5e8
 
 
 def most_inducing(latents: int) -> int:
     return min(MOST_INDUCING, max(MOST_INDUCING_VALUES // latents, 32))
+
+
+def steps_to_move(gp: Blueprint, points: int) -> int:
+    """Points that were placed well gain most in their first steps, so these have a budget.
+
+    :param points: those of the sites that each step visits.
+    """
+    cost = points * (len(inducing_points(gp)) * len(structure_of(gp).latents)) ** 2
+    return int(np.clip(_BUDGET / cost, 30, 100))
 
 
 def place(
