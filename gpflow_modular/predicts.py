@@ -84,7 +84,8 @@ class Predicts:
         )
         if _needs_tensorflow(None):
             X, Y = self._tensors(data)
-            return log_density(self._likelihood_in_tensorflow(), X, *self.predict_f(X), Y)
+            mean, var = self.predict_f(X)
+            return log_density(self._likelihood_in_tensorflow(), X, mean, var, Y)
         columns, outputs, likelihoods = self._schema()
         rows = read_data(data, likelihoods, columns, outputs)
         return tf.constant(self.snapshot().log_density(rows.X, rows.Y))

@@ -8,15 +8,19 @@ from gpflow.likelihoods import Likelihood, Poisson
 from .quadrature import expect, log_normal
 
 _NEWTON_STEPS = 8
+# The prior's variance over that of a count's peak. Up to this GPflow's grid holds, and is kept.
+_NARROW_PEAK = 2
 
 
 def log_density(
     likelihood: Likelihood, X: TensorType, mean: TensorType, var: TensorType, y: TensorType
 ) -> tf.Tensor:
-    if type(likelihood) is Poisson and likelihood.invlink is tf.exp:
-        log_rate = mean + tf.math.log(tf.cast(likelihood.binsize, tf.float64))
-        return tf.reduce_sum(_of_counts(log_rate, tf.sqrt(var), y), -1)
-    return likelihood.predict_log_density(X, mean, var, y)
+    own = likelihood.predict_log_density(X, mean, var, y)
+    if type(likelihood) is not Poisson or likelihood.invlink is not tf.exp:
+        return own
+    log_rate = mean + tf.math.log(tf.cast(likelihood.binsize, tf.float64))
+    on_peak = tf.reduce_sum(_of_counts(log_rate, tf.sqrt(var), y), -1)
+    return tf.where(tf.reduce_any(var * y > _NARROW_PEAK, -1), on_peak, own)
 
 
 def _of_counts(mean: tf.Tensor, sd: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
