@@ -8,8 +8,8 @@ from gpflow.likelihoods import Likelihood, Poisson
 from .quadrature import expect, log_normal
 
 _NEWTON_STEPS = 8
-# The prior's variance over that of a count's peak. Up to this GPflow's grid holds, and is kept.
-_NARROW_PEAK = 2
+# The variance of a count's peak, over the prior's. Above this GPflow's grid holds, and is kept.
+_NARROW_PEAK = 1 / 3
 
 
 def log_density(
@@ -19,14 +19,14 @@ def log_density(
     if type(likelihood) is not Poisson or likelihood.invlink is not tf.exp:
         return own
     log_rate = mean + tf.math.log(tf.cast(likelihood.binsize, tf.float64))
-    on_peak = tf.reduce_sum(_of_counts(log_rate, tf.sqrt(var), y), -1)
-    return tf.where(tf.reduce_any(var * y > _NARROW_PEAK, -1), on_peak, own)
+    on_peak, width = _of_counts(log_rate, tf.sqrt(var), y)
+    return tf.where(tf.reduce_any(width < _NARROW_PEAK, -1), tf.reduce_sum(on_peak, -1), own)
 
 
-def _of_counts(mean: tf.Tensor, sd: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
+def _of_counts(mean: tf.Tensor, sd: tf.Tensor, y: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """A large count's peak falls between the nodes of the prior's grid, so this one is put on it.
 
-    The log rate is `mean + sd · z`, for a standard normal `z`.
+    The log rate is `mean + sd · z`, for a standard normal `z`. Also gives the peak's variance.
     """
     peak = sd * (y + 0.5) * (tf.math.log(y + 0.5) - mean) / (1 + sd**2 * (y + 0.5))
     for _ in range(_NEWTON_STEPS):
@@ -39,4 +39,4 @@ def _of_counts(mean: tf.Tensor, sd: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         prior = log_normal(z, tf.zeros_like(z), tf.ones_like(z))
         return counted + prior - log_normal(z, peak[..., None], width[..., None])
 
-    return expect(ratio, peak, width, log=True)
+    return expect(ratio, peak, width, log=True), width
