@@ -1,7 +1,9 @@
 """Freeze Gaussian-process models into data-free modules, and merge them into one GPflow model."""
 
 from . import errors, likelihoods, metrics, plotting
-from .ensemble import ensemble_predict
+from .core.kernels import ModularCoregionalization
+from .data.partition import partition
+from .diagnostics.ensemble import ensemble_predict
 from .errors import (
     ArgumentError,
     ConvergenceWarning,
@@ -17,19 +19,17 @@ from .errors import (
     UnsupportedModelError,
     WithheldRowsWarning,
 )
-from .export import export_saved_model
+from .evidence.module import FrozenModule
 from .files.registry import register
-from .kernels import ModularCoregionalization
+from .files.saved_model import export_saved_model
+from .fitting.parts.fit import fit_module, fit_modules
+from .freezing.freeze import freeze
+from .freezing.refreeze import refreeze
 from .likelihoods import HeterogeneousLikelihood
-from .loading import load
+from .models.loading import load
 from .models.merge import merge
 from .models.meta import MetaGP
 from .models.svgp import ModularSVGP
-from .modules.freeze import freeze
-from .modules.frozen import FrozenModule
-from .modules.refreeze import refreeze
-from .training.partition import partition
-from .training.parts import fit_module, fit_modules
 
 __version__ = "0.2.0"
 

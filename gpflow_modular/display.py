@@ -1,5 +1,6 @@
-"""Short descriptions of modules and models, as text and as HTML."""
+"""What users see: short descriptions as text and as HTML, and progress bars."""
 
+import sys
 from html import escape
 from typing import Any
 
@@ -25,3 +26,14 @@ def _text(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key} ({part})" for key, part in value.items())
     return ", ".join(value) if isinstance(value, tuple) else str(value)
+
+
+def progress(what: str, unit: str, total: int | None = None, verbose: bool | None = None) -> Any:
+    """A tqdm bar. By default it appears after two seconds, in a terminal or a notebook only."""
+    if verbose is None:
+        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    from tqdm import tqdm
+
+    hidden = not (watched if verbose is None else verbose)
+    delay = 0 if verbose else 2
+    return tqdm(desc=what, unit=unit, total=total, disable=hidden, delay=delay, leave=bool(verbose))

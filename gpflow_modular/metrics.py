@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from .data import read_data
+from .aliases import Array
+from .data.cells import as_array, as_numbers
+from .data.dataset import read_data
+from .data.tables import Table, as_table, check_alignment
 from .errors import ArgumentError, DataError
-from .inputs import Array, Table, as_array, as_numbers, as_table, check_alignment
-from .likelihoods import Bernoulli, Categorical
 from .likelihoods.heterogeneous import output_likelihoods
-from .predicts import Predicts
+from .likelihoods.stock import family_of, targets_of
+from .prediction.predictor import Predictor
 
 __all__ = ["mae", "nlpd", "rmse"]
 
@@ -25,7 +27,7 @@ def nlpd(model: Any, data: Any, variance: Any = None) -> float:
         X, Y = _rows(model, data)
         own = (
             model.snapshot().log_density(X, Y)
-            if isinstance(model, Predicts)
+            if isinstance(model, Predictor)
             else model.predict_log_density((X, Y))
         )
         return -float(np.mean(own))
@@ -55,21 +57,18 @@ def _errors(first: Any, second: Any) -> Array:
 
 def _as_predicted(model: Any, Y: Array) -> Array:
     """Targets in the columns of `predict_y`, where a class is 1 or 0 whatever its label."""
-    columns = []
-    for part, y in zip(output_likelihoods(model.likelihood, Y.shape[1]), Y.T[..., None]):
-        if isinstance(part, Categorical):
-            codes = part.codes[1:] if isinstance(part, Bernoulli) else part.codes
-            y = np.where(np.isnan(y), np.nan, y == codes)
-        columns.append(y)
-    return np.hstack(columns)
+    each = zip(output_likelihoods(model.likelihood, Y.shape[1]), Y.T[..., None])
+    return np.hstack([family_of(part).as_predicted(y) for part, y in each])
 
 
 def _rows(model: Any, data: Any) -> tuple[Array, Array]:
-    if isinstance(model, Predicts):
+    if isinstance(model, Predictor):
         own = model.snapshot()
-        rows = read_data(data, own.structure.likelihoods, own.columns, own.outputs).observed()
+        rows = read_data(
+            data, targets_of(own.structure.likelihoods), own.columns, own.outputs
+        ).observed()
     else:
-        rows = read_data(data, model.likelihood).observed()
+        rows = read_data(data, family_of(model.likelihood).targets).observed()
     return rows.X, rows.Y
 
 

@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from .aliases import Array
+from .data.inputs import read_inputs
+from .data.tables import Table, as_table
 from .errors import ArgumentError, listing
-from .inputs import Array, Table, as_table, read_inputs
-from .likelihoods.families import classes_of
+from .evidence.evidence import as_modules
+from .evidence.module import FrozenModule
+from .likelihoods.stock import family_of
 from .models.meta import MetaGP
 from .models.svgp import ModularSVGP
-from .modules.evidence import as_modules
-from .modules.frozen import FrozenModule
-from .predicts import Predicts
-from .snapshot import Snapshot
+from .prediction.predictor import Predictor
+from .prediction.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +56,9 @@ def plot_fit(
     if output is None and len(snapshot.outputs) == 1:
         (output,) = snapshot.outputs
     _check_choice("output", output, snapshot.outputs)
-    classes = list(classes_of(snapshot.structure.likelihoods[snapshot.outputs.index(output)]) or ())
+    classes = list(
+        family_of(snapshot.structure.likelihoods[snapshot.outputs.index(output)]).classes
+    )
     # Of two classes, the second says it all.
     shown = classes[1:] if len(classes) == 2 else classes
     curves = [f"{output}_p_{label}" for label in shown] or [f"{output}_mean"]
@@ -110,10 +114,10 @@ def plot_map(
     probabilities = [
         f"{name}_p_{label}"
         for name, likelihood in zip(snapshot.outputs, snapshot.structure.likelihoods)
-        for label in classes_of(likelihood) or ()
+        for label in family_of(likelihood).classes
     ]
     if column is None:
-        classes = classes_of(snapshot.structure.likelihoods[0]) or ()
+        classes = family_of(snapshot.structure.likelihoods[0]).classes
         column = table.columns[max(len(classes) - 1, 0)]
     _check_choice("column", column, table.columns)
     scale = {"cmap": "Blues", "levels": np.linspace(0, 1, 11)}
@@ -185,7 +189,7 @@ def _text(name: Any) -> str:
 
 
 def _snapshot(model: Any, inputs: int) -> Snapshot:
-    if not isinstance(model, Predicts):
+    if not isinstance(model, Predictor):
         raise ArgumentError(
             f"model must be a MetaGP, ModularSVGP or FrozenModule, not a {type(model).__name__}. "
             "Pass a GPflow model through freeze(model, data)."

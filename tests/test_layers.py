@@ -9,19 +9,9 @@ import gpflow_modular
 
 ROOT = Path(gpflow_modular.__file__).parent
 ORDER = [
-    *("errors", "progress", "display", "inputs", "blueprint"),
-    *("ops", "neighbours", "kernels", "functions", "likelihoods", "data", "files", "engine"),
-    *(
-        "deviations",
-        "conditional",
-        "posterior",
-        "snapshot",
-        "predicts",
-        "modules",
-        "training",
-        "models",
-    ),
-    *("loading", "export", "ensemble", "metrics", "plotting", "__init__"),
+    *("errors", "aliases", "policy", "display", "blueprints", "data", "likelihoods", "core"),
+    *("deviations", "privacy", "prediction", "files", "evidence", "freezing", "fitting"),
+    *("diagnostics", "models", "metrics", "plotting", "__init__"),
 ]
 
 
@@ -34,7 +24,7 @@ def imported_layers(path):
 
 @pytest.mark.parametrize("layer", ORDER)
 def test_a_layer_imports_only_from_earlier_ones(layer):
-    paths = [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/*.py")]
+    paths = [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/**/*.py")]
     assert paths
     used = {name for path in paths for name in imported_layers(path)}
     assert used <= set(ORDER[: ORDER.index(layer)])

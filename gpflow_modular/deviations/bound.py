@@ -4,25 +4,27 @@ Integrating them out widens a site's noise to `C = I + R (Kʰ + K − Q) Rᵀ`. 
 site is an ordinary one with nothing left unexplained, so `q` keeps its closed form.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ..engine.blocks import block_length
-from ..engine.bound import closed_form
-from ..engine.covariance import INPUT
-from ..engine.linalg import T, diagonal
-from ..engine.prior import Posterior, Prior
-from ..engine.projection import Passes
-from ..engine.traced import Gradients, accumulate
-from ..inputs import Array
-from ..ops import NUMPY
+from ..aliases import Array
+from ..core.blocks import block_length
+from ..core.conditional import Conditional
+from ..core.covariance import INPUT
+from ..core.linalg import T, diagonal
+from ..core.ops import NUMPY
+from ..core.posterior import Posterior
+from ..core.prior import Prior
+from ..core.projection import Passes
+from ..core.site import alike_in_size
+from ..core.statistics import Statistics
+from ..core.traced import Gradients, accumulate
 from .formulas import NUGGET, own_covariance, rough_rates, squared_gaps, whitened
 from .model import Deviations, Spread
-from .shared import SharedFunction
-from .witness import Stack, alike_in_size
+from .witness import Stack
 
 SPREAD = "spread"
 
@@ -48,7 +50,7 @@ def panels_of(each: Sequence[Deviations], inducing: int) -> list[Panel]:
     return [
         Panel(function, Stack.of([own.witnesses[k] for k in group], own.usual))
         for function, own in enumerate(each)
-        for group in alike_in_size(own.witnesses, block_length(inducing) // 2)
+        for group in alike_in_size([w.site for w in own.witnesses], block_length(inducing) // 2)
     ]
 
 
@@ -60,19 +62,22 @@ class Solved:
     gradients: Gradients
 
 
-def solve(
+def solve_deviating(
     prior: Prior, panels: Sequence[Panel], spreads: Array | None, gradient: bool = False
 ) -> Solved:
     """:param spreads: `[J, ·]`. With None, the sites see the span of `Z*` and nothing else."""
     width = prior.size * len(prior.Z) if gradient else 1 << 30  # one pass need keep nothing
     passes = Passes(lambda panel: _View(prior, panel, spreads), panels, width // 4)
-    sums: Gradients = {}
-    value = 0.0
-    for own_value, own_sums in passes.map(lambda _, view: view.statistics()):
-        value += own_value
-        accumulate(sums, own_sums)
-    q, _ = closed_form(prior, sums)
-    value += 0.5 * sum(np.sum(sums[i] * q.mean[:, i]) for i in range(len(prior.Z)) if i in sums)
+    misfits: list[float] = []
+
+    def statistics() -> Iterator[Statistics]:
+        for misfit, part in passes.map(lambda _, view: view.statistics()):
+            misfits.append(misfit)
+            yield part
+
+    sums = Statistics.total(statistics())
+    q, _ = sums.closed_form(prior)
+    value = sum(misfits) + 0.5 * sum(np.sum(b * q.mean[:, i]) for i, b in sums.shift.items())
     value += np.log(diagonal(q.root)).sum()
     gradients: Gradients = {}
     if gradient:
@@ -81,7 +86,7 @@ def solve(
             accumulate(gradients, own)
         for i, (whitener,) in enumerate(prior.whiteners):
             # At the best q a turn of the features changes nothing, so their part is symmetric.
-            inner = gradients.pop((INPUT, i), 0 * whitener)
+            inner = gradients.pop(f"{INPUT} {i}", 0 * whitener)
             by_covariance = -0.25 * whitener.T @ (inner + inner.T) @ whitener
             accumulate(gradients, prior.pull(i, by_covariance[None]))
     return Solved(q, float(value), gradients)
@@ -92,8 +97,8 @@ class _View:
 
     def __init__(self, prior: Prior, panel: Panel, spreads: Array | None) -> None:
         self.prior, self.panel, self.spreads = prior, panel, spreads
-        shared, stack = SharedFunction(prior, panel.function), panel.stack
-        self.latents, self.loadings = shared.latents, shared.loadings
+        shared, stack = Conditional.of(prior).function(panel.function), panel.stack
+        self.latents, self.loadings = prior.latents_of([panel.function]), shared.loadings
         self.V, self.left, self._pulls = [], [], []
         noise = np.zeros((*stack.Z.shape[:2], stack.Z.shape[1]))
         for i, loading in zip(self.latents, self.loadings):
@@ -116,18 +121,18 @@ class _View:
         self.site, self.log_scale = whitened(shared, stack, noise)
         self.A = [self.site.R @ V for V in self.V]
 
-    def statistics(self) -> tuple[float, Gradients]:
-        sums: Gradients = {}
+    def statistics(self) -> tuple[float, Statistics]:
+        sums = Statistics()
         A, y, W = [own.reshape(-1, own.shape[2]) for own in self.A], self.site.y, self.loadings
         for a, i in enumerate(self.latents):
-            sums[i] = W[a] * (y.ravel() @ A[a])[None]
+            sums.shift[i] = W[a] * (y.ravel() @ A[a])[None]
             for b, k in enumerate(self.latents[: a + 1]):
                 if a == b or W[a] * W[b]:
-                    sums[i, k] = W[a] * W[b] * (A[a].T @ A[b])[None]
+                    sums.precision[i, k] = W[a] * W[b] * (A[a].T @ A[b])[None]
         return self.log_scale.sum() - 0.5 * np.sum(y * y), sums
 
     def pull(self, means: Array, covariances: Array) -> Gradients:
-        """The gradient at fixed `q`. Under `(INPUT, latent)` is that by `V`, times `Vᵀ`."""
+        """The gradient at fixed `q`. Under `INPUT` and a latent is that by `V`, times `Vᵀ`."""
         prior, R, W, structure = self.prior, self.site.R, self.loadings, self.prior.structure
         misfit = self.site.y - sum(w * A @ means[i] for i, w, A in zip(self.latents, W, self.A))
         alpha = T(R) @ misfit[..., None]
@@ -149,9 +154,7 @@ class _View:
             by_V, flat = by_V.reshape(-1, prior.size), V.reshape(-1, prior.size)
             pull, pull_within = self._pulls[a]
             own = pull((prior.whiteners[i][0].T @ by_V.T)[None])
-            accumulate(
-                gradients, {structure.inducing[i]: own.pop(INPUT), (INPUT, i): by_V.T @ flat}
-            )
+            own[structure.inducing[i]], own[f"{INPUT} {i}"] = own.pop(INPUT), by_V.T @ flat
             accumulate(gradients, own)
             accumulate(gradients, pull_within(w * w * by_noise[None]))
             if structure.mixing is not None:
@@ -159,7 +162,7 @@ class _View:
                     2 * np.vdot(by_noise, self.left[a]) - np.vdot(doubted[a], V)
                 )
         if structure.mixing is not None:
-            accumulate(gradients, {structure.mixing: by_W})
+            gradients[structure.mixing] = by_W
         return gradients
 
     def _by_spread(self, by_noise: Array) -> Array:

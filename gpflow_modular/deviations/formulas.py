@@ -4,9 +4,12 @@ With `v` the whitened inducing values, a site's function is `mean + φ(x)ᵀ v +
 local part `l` holds the rest of the deviation, and all of the shared function that `Z*` leaves out.
 """
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from ..ops import Numbers, Ops
+from .. import policy
+from ..aliases import Numbers
+from ..core.conditional import SharedFunction
+from ..core.ops import Ops
 from .model import Deviations, Spread
 from .witness import OwnKernel, Stack
 
@@ -14,33 +17,6 @@ from .witness import OwnKernel, Stack
 NUGGET = 1e-10
 # On that of a module's own kernel, as in its site.
 _JITTER = 1e-6
-# In a gap no site has support, and their shares are then those of their points.
-_LEAST_SUPPORT = 0.01
-
-
-class Shared(Protocol):
-    """One function of the sparse GP. Inputs may have leading axes."""
-
-    ops: Ops
-
-    @property
-    def weights(self) -> Numbers:
-        """The posterior mean of `v`, `[F]`."""
-
-    def whitener(self, covariance: Numbers) -> Numbers:
-        """The inverse of the Cholesky factor."""
-
-    def mean(self, X: Numbers) -> Numbers: ...
-
-    def variance(self, X: Numbers) -> Numbers: ...
-
-    def covariance(self, X: Numbers, X2: Numbers | None = None) -> Numbers: ...
-
-    def features(self, X: Numbers) -> Numbers:
-        """`φ`, `[..., n, F]`."""
-
-    def doubt(self, features: Numbers) -> Numbers:
-        """The features times a root of the posterior covariance of `v`."""
 
 
 class Conditioned(NamedTuple):
@@ -88,17 +64,17 @@ def rough_covariance(
     return spread.rough * kernel.variance[..., None, None] * decay
 
 
-def whitened(shared: Shared, stack: Stack, noise: Numbers) -> tuple[Stack, Numbers]:
+def whitened(shared: SharedFunction, stack: Stack, noise: Numbers) -> tuple[Stack, Numbers]:
     """The site of the shared function's residual, given the covariance that is added at `Z`."""
     ops, R = shared.ops, stack.R
     widened = R @ noise @ ops.transpose(R)
-    whitener = shared.whitener(widened + ops.eye_like(widened) * (1 + 1e-12 * widened))
+    whitener = shared.ops.whitener(widened + ops.eye_like(widened) * (1 + 1e-12 * widened))
     residual = stack.y - ops.dot(R, shared.mean(stack.Z)[..., None, :])
     stack = stack._replace(R=whitener @ R, y=ops.dot(whitener, residual[..., None, :]))
     return stack, ops.sum(ops.log(ops.diagonal(whitener)), -1)
 
 
-def condition(shared: Shared, spread: Spread, stack: Stack) -> Conditioned:
+def condition(shared: SharedFunction, spread: Spread, stack: Stack) -> Conditioned:
     ops, Z, kernel = shared.ops, stack.Z, stack.kernel
     features, K = shared.features(Z), shared.covariance(Z)
     local = K - features @ ops.transpose(features) + NUGGET * ops.eye_like(K) * K
@@ -108,22 +84,27 @@ def condition(shared: Shared, spread: Spread, stack: Stack) -> Conditioned:
     return Conditioned(stack, features, local, log_scale)
 
 
-def expected_log_site(shared: Shared, site: Conditioned) -> Numbers:
+def expected_log_site(shared: SharedFunction, spread: Spread, stack: Stack) -> Numbers:
     """`E_q[log t]` with the local part integrated out, summed over the sites, without their `c`."""
+    site = condition(shared, spread, Stack(*map(shared.ops.constant, stack)))
     ops, observed = shared.ops, site.stack.R @ site.features
     misfit, doubt = site.stack.y - ops.dot(observed, shared.weights), shared.doubt(observed)
     return ops.sum(site.log_scale) - 0.5 * (ops.sum(misfit * misfit) + ops.sum(doubt * doubt))
 
 
-def interpolator(shared: Shared, stack: Stack) -> Numbers:
+def interpolator(shared: SharedFunction, stack: Stack) -> Numbers:
     """The whitener of the module's own kernel on its points, which gives padding no weight."""
     K = own_covariance(shared.ops, stack.kernel, stack.Z, stack.Z)
     added = stack.variance[..., None] * (_JITTER + 1e30 * stack.padding)
-    return shared.whitener(K + shared.ops.eye_like(K) * added[..., None])
+    return shared.ops.whitener(K + shared.ops.eye_like(K) * added[..., None])
 
 
 def at_new_site(
-    shared: Shared, deviations: Deviations, X: Numbers, features: Numbers, full: bool = False
+    shared: SharedFunction,
+    deviations: Deviations,
+    X: Numbers,
+    features: Numbers,
+    full: bool = False,
 ) -> Numbers:
     """The prior (co)variance of the offset and the local part."""
     ops, spread = shared.ops, deviations.spread
@@ -133,7 +114,7 @@ def at_new_site(
 
 
 def at_site(
-    shared: Shared,
+    shared: SharedFunction,
     spread: Spread,
     site: Conditioned,
     whitener: Numbers,
@@ -172,11 +153,16 @@ def at_site(
     local += pair(interpolation, interpolated + between) + pair(between, interpolation)
     local += pair(own_share, own_share) * (own_prior - pair(projected, projected))
     local += stack.blur[..., None] * (ops.eye_like(local) if full else 1)
-    return Prediction(shift, features - followed, local, near_rows**2 + _LEAST_SUPPORT)
+    return Prediction(shift, features - followed, local, near_rows**2 + policy.LEAST_SUPPORT)
 
 
 def _prior(
-    shared: Shared, spread: Spread, kernel: OwnKernel, X: Numbers, features: Numbers, full: bool
+    shared: SharedFunction,
+    spread: Spread,
+    kernel: OwnKernel,
+    X: Numbers,
+    features: Numbers,
+    full: bool,
 ) -> tuple[Numbers, Numbers]:
     """The (co)variance of the local part, and that of the module's own kernel."""
     ops = shared.ops

@@ -4,78 +4,21 @@ Nothing is cached. Each site that a batch of rows needs is conditioned afresh, s
 the parameters, and a SavedModel holds no more than the sites.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from gpflow.kernels import Kernel
 
-from ..kernels import covariance
-from ..neighbours import Neighbourhood, shares_in_tensorflow
-from ..ops import TENSORFLOW
+from ..core.conditional import SharedFunction
+from ..core.neighbours import Neighbourhood, shares_in_tensorflow
 from .formulas import at_new_site, at_site, condition, interpolator
 from .model import Deviations
 from .witness import Stack, site_terms
 
 
-class Latent(NamedTuple):
-    """With `L⁻¹`, and the mean `[M, 1]` and root `[M, M]` of the whitened `q`."""
-
-    kernel: Kernel
-    Z: tf.Tensor
-    whitener: tf.Tensor
-    mean: tf.Tensor
-    root: tf.Tensor
-
-
-@dataclass(frozen=True)
-class SharedTensors:
-    """One function of a sparse GP, as the formulas of `formulas.py` want it."""
-
-    latents: Sequence[Latent]
-    loadings: Sequence[tf.Tensor | float]
-    mean_function: Callable[[tf.Tensor], tf.Tensor]
-    function: int
-    ops = TENSORFLOW
-
-    @property
-    def weights(self) -> tf.Tensor:
-        return tf.concat([latent.mean[:, 0] for latent in self.latents], 0)
-
-    def whitener(self, covariance: tf.Tensor) -> tf.Tensor:
-        eye = tf.linalg.diag(tf.ones_like(covariance[..., 0]))
-        return tf.linalg.triangular_solve(tf.linalg.cholesky(covariance), eye)
-
-    def mean(self, X: tf.Tensor) -> tf.Tensor:
-        means = self.mean_function(_flat(X))
-        own = means[:, tf.minimum(self.function, tf.shape(means)[1] - 1)]
-        return _shaped(own, X)
-
-    def variance(self, X: tf.Tensor) -> tf.Tensor:
-        return self._mixed(lambda kernel: kernel(X, full_cov=False))
-
-    def covariance(self, X: tf.Tensor, X2: tf.Tensor | None = None) -> tf.Tensor:
-        return self._mixed(lambda kernel: covariance(kernel, X, X2))
-
-    def features(self, X: tf.Tensor) -> tf.Tensor:
-        each = [
-            w * tf.transpose(own.whitener @ covariance(own.kernel, own.Z, _flat(X)))
-            for w, own in zip(self.loadings, self.latents)
-        ]
-        return _shaped(tf.concat(each, 1), X)
-
-    def doubt(self, features: tf.Tensor) -> tf.Tensor:
-        parts = tf.split(features, len(self.latents), -1)
-        return tf.concat([part @ own.root for part, own in zip(parts, self.latents)], -1)
-
-    def _mixed(self, of: Callable[[Kernel], tf.Tensor]) -> tf.Tensor:
-        return sum(w * w * of(own.kernel) for w, own in zip(self.loadings, self.latents))
-
-
-class Moments(NamedTuple):
+class MixtureMoments(NamedTuple):
     # Without the mean function.
     mean: tf.Tensor
     # `[n]`, or `[n, n]` if asked for.
@@ -168,7 +111,9 @@ class DeviatingSites:
         return DeviatingSites, (self.deviations,)
 
 
-def moments(shared: SharedTensors, sites: SiteTensors, X: tf.Tensor, full: bool) -> Moments:
+def mixture_moments(
+    shared: SharedFunction, sites: SiteTensors, X: tf.Tensor, full: bool
+) -> MixtureMoments:
     """The mixture's moments at `X [n, D]`.
 
     Two rows' errors share the inducing values, and of the rest the root of each site's two weights.
@@ -181,7 +126,7 @@ def moments(shared: SharedTensors, sites: SiteTensors, X: tf.Tensor, full: bool)
         return tf.matmul(errors, errors, transpose_b=True) if full else tf.reduce_sum(errors**2, 1)
 
     if not sites.count:
-        return Moments(mean, new + square(doubt), doubt)
+        return MixtureMoments(mean, new + square(doubt), doubt)
     pairs, spread = sites.pairs(X), sites.deviations.spread
     # A site's shift is one more column of error, as it varies from one site to the next.
     new_errors = tf.pad(doubt, [[0, 0], [1, 0]])
@@ -207,12 +152,4 @@ def moments(shared: SharedTensors, sites: SiteTensors, X: tf.Tensor, full: bool)
     else:
         local += pairs.total(square(errors)[:, None])[:, 0]
     local += square(tf.sqrt(unseen + 1e-300)) * (new + square(new_errors - common))
-    return Moments(mean + common[:, 0], local + square(common[:, 1:]), common[:, 1:])
-
-
-def _flat(X: tf.Tensor) -> tf.Tensor:
-    return X if X.shape.rank == 2 else tf.reshape(X, [-1, X.shape[-1]])
-
-
-def _shaped(by_row: tf.Tensor, X: tf.Tensor) -> tf.Tensor:
-    return by_row if X.shape.rank == 2 else tf.reshape(by_row, [*X.shape[:-1], *by_row.shape[1:]])
+    return MixtureMoments(mean + common[:, 0], local + square(common[:, 1:]), common[:, 1:])

@@ -6,18 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..engine.blocks import BLOCK_ENTRIES, block_length
-from ..engine.threads import each
-from ..inputs import Array
-from ..neighbours import NEAREST, Shares, shares
-from ..ops import NUMPY, Numbers
+from .. import policy
+from ..aliases import Array, Numbers
+from ..core.blocks import block_length
+from ..core.conditional import SharedFunction
+from ..core.neighbours import Shares, shares
+from ..core.ops import NUMPY
+from ..core.site import alike_in_size
+from ..core.threads import each
 from .formulas import Conditioned, at_new_site, at_site, condition, interpolator
 from .model import Deviations
-from .shared import SharedFunction
-from .witness import Stack, alike_in_size
-
-# The most rows of one site that are worked on at a time.
-_TILE = 256
+from .witness import Stack
 
 
 class Marginals(NamedTuple):
@@ -34,7 +33,7 @@ class Mixture:
         witnesses = deviations.witnesses
         self.tree = KDTree(deviations.near.points) if len(witnesses) > 1 else None
         # Sites of one size share arrays, which are filled a block at a time.
-        groups = alike_in_size(witnesses, 1 << 60)
+        groups = alike_in_size([w.site for w in witnesses], 1 << 60)
         self.group, self.place = np.zeros((2, len(witnesses)), int)
         self.arrays = []
         for g, group in enumerate(groups):
@@ -82,18 +81,18 @@ class Mixture:
             ones = np.ones((len(X), len(self.deviations.witnesses)))
             return Shares(0 * ones, ones, np.full(len(X), np.nan))
         near = self.deviations.near
-        return shares(NUMPY, near, X, self.tree.query(near.scaled(X), NEAREST + 1)[1])
+        return shares(NUMPY, near, X, self.tree.query(near.scaled(X), policy.NEAREST + 1)[1])
 
     def _tiles(self, site: Array) -> Iterator[tuple[int, Array]]:
         """The sorted pairs as batches `[sites, length]`, in which a short run repeats its last."""
         rank = np.arange(len(site)) - np.searchsorted(site, site)
-        starts = np.flatnonzero(rank % _TILE == 0)
+        starts = np.flatnonzero(rank % policy.SITE_ROWS == 0)
         counts = np.diff(starts, append=len(site))
         kinds = self.group[site[starts]] * 16 + np.ceil(np.log2(counts)).astype(int)
         for kind in np.unique(kinds):
             own, g = np.flatnonzero(kinds == kind), kind // 16
             length, size = counts[own].max(), self.arrays[g][0].shape[1]
-            step = max(BLOCK_ENTRIES // 2 // (size * (length + size // 4)), 1)
+            step = max(policy.BLOCK_ENTRIES // 2 // (size * (length + size // 4)), 1)
             for some in (own[i : i + step] for i in range(0, len(own), step)):
                 yield g, starts[some, None] + np.minimum(np.arange(length), counts[some, None] - 1)
 

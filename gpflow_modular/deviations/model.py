@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..inputs import Array
-from ..neighbours import Neighbourhood
+from ..aliases import Array
+from ..core.neighbours import Neighbourhood
 from .witness import OwnKernel, Witness, neighbourhood, usual_kernel
 
 
@@ -65,11 +65,3 @@ class Deviations:
     def among(self, kept: Iterable[bool]) -> "Deviations":
         """For rows that come from some of the sites, or from a new one if none is kept."""
         return replace(self, witnesses=tuple(compress(self.witnesses, kept)))
-
-    def record(self) -> tuple[Any, ...]:
-        return self.vector, [own.record() for own in self.witnesses], self.usual, self.blur
-
-    @classmethod
-    def from_record(cls, record: Sequence[Any]) -> "Deviations":
-        vector, witnesses, usual, blur = record
-        return cls(vector, tuple(map(Witness.from_record, witnesses)), OwnKernel(*usual), blur)

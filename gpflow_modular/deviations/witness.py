@@ -1,20 +1,18 @@
 """What one module says of one function, and many such as padded arrays."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from gpflow import kernels
 
-from ..engine.blocks import Site, Sites
-from ..engine.linalg import padded_size
-from ..engine.sites import Scatter
-from ..inputs import Array
-from ..neighbours import Neighbourhood
-from ..ops import Numbers
+from .. import policy
+from ..aliases import Array, Numbers
+from ..core.condense import Scatter
+from ..core.neighbours import Neighbourhood
+from ..core.site import Site
 
 # One formula serves every family, so that a batch can mix them: the first four numbers `c` give
 # `(1 + c₀ r + c₁ r²) exp(−c₂ r − c₃ r²)`. With the fifth, `exp(−c₄ r)` is a rough look-alike.
@@ -24,10 +22,6 @@ SHAPES = {
     kernels.Matern32: (3**0.5, 0.0, 3**0.5, 0.0, 2.2 / 6),
     kernels.Matern12: (0.0, 0.0, 1.0, 0.0, 1.0),
 }
-# A module's own interpolation lapses where its error is this many times what it is at the rows.
-_REACH = 4
-# It is a better guide than the meta-GP's kernel once the signal is this many times the noise.
-_CLEAR_SIGNAL = 2
 
 
 class OwnKernel(NamedTuple):
@@ -80,8 +74,8 @@ class Witness:
     def weighed(self) -> Site:
         if self.level is None:
             return self.site
-        root, R = self.level.weight**0.5, self.site.R
-        return Site(self.site.Z, root * R, root * (self.site.y + self.level.shift * R.sum(1)))
+        root, (Z, R, y) = self.level.weight**0.5, self.site.moved(self.level.shift).arrays
+        return Site(Z, root * R, root * y)
 
     @property
     def noise(self) -> Array | None:
@@ -108,20 +102,6 @@ class Witness:
             return self
         kernel = self.kernel._replace(rates=self.kernel.rates[order])
         return replace(self, site=replace(self.site, Z=self.site.Z[:, order]), kernel=kernel)
-
-    def record(self) -> dict[str, Any]:
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return own | {"site": (self.site.Z, self.site.R, self.site.y)}
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Witness":
-        typed: dict[str, Any] = {
-            "site": Site(*record["site"]),
-            "kernel": OwnKernel(*record["kernel"]),
-            "scatter": Scatter(*record["scatter"]),
-            "level": record["level"] and Level(*record["level"]),
-        }
-        return cls(**record | typed)
 
 
 def usual_kernel(witnesses: Sequence[Witness]) -> OwnKernel:
@@ -170,11 +150,11 @@ class Stack(NamedTuple):
 
     @classmethod
     def of(cls, witnesses: Sequence[Witness], usual: OwnKernel) -> "Stack":
-        sites = Sites.stack(0, [own.weighed for own in witnesses])
+        sites = Site.stack([own.weighed for own in witnesses])
         sizes = np.array([len(own.site.Z) for own in witnesses])
-        padding = 1.0 * (np.arange(sites.Z.shape[2]) >= sizes[:, None])
+        padding = 1.0 * (np.arange(sites.Z.shape[1]) >= sizes[:, None])
         each = (np.array(part) for part in zip(*(site_terms(own, usual) for own in witnesses)))
-        return cls(sites.Z[0], sites.R[0], sites.y[0], padding, *each)
+        return cls(*sites.arrays, padding, *each)
 
     @property
     def kernel(self) -> OwnKernel:
@@ -186,9 +166,9 @@ def site_terms(witness: Witness, usual: OwnKernel) -> tuple[Any, ...]:
     if not _tells_its_kernel(witness):
         return *usual, 0.0, usual.variance, 1.0, witness.blur
     (shape, variance, rates), scatter = witness.kernel, witness.scatter
-    clarity = (variance / scatter.noise / _CLEAR_SIGNAL) ** 2 if scatter.missed else 0.0
+    clarity = (variance / scatter.noise / policy.CLEAR_SIGNAL) ** 2 if scatter.missed else 0.0
     rates = np.where(witness.site.varies, rates, usual.rates)
-    reach = _REACH * scatter.missed or variance
+    reach = policy.REACH * scatter.missed or variance
     scale = witness.level.scale if witness.level else 1.0
     trust = clarity / (1 + clarity)
     return shape, scale * variance, rates, trust, scale * reach, 1 / scale, witness.blur
@@ -196,12 +176,3 @@ def site_terms(witness: Witness, usual: OwnKernel) -> tuple[Any, ...]:
 
 def _tells_its_kernel(witness: Witness) -> bool:
     return len(witness.site.Z) > 1 and not witness.flat
-
-
-def alike_in_size(witnesses: Sequence[Witness], points: int) -> list[list[int]]:
-    """The witnesses' positions, in groups that pad to one size and hold about so many points."""
-    by_size = defaultdict(list)
-    for k, witness in enumerate(witnesses):
-        by_size[padded_size(len(witness.site.Z))].append(k)
-    steps = ((own, max(points // size, 1)) for size, own in sorted(by_size.items()))
-    return [own[i : i + step] for own, step in steps for i in range(0, len(own), step)]

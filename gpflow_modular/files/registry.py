@@ -6,7 +6,8 @@ import gpflow
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from .. import functions, kernels, likelihoods
+from .. import likelihoods
+from ..core import functions, kernels
 from ..errors import ArgumentError, UnregisteredClassError
 from .definitions import definition_of
 
@@ -52,7 +53,7 @@ _STOCK: dict[str, tuple[Any, str]] = {
     ),
     "kernels": (kernels, "ModularCoregionalization Rescaled"),
     "functions": (functions, "LocalNoise RescaledFunction Selected SiteNoise"),
-    "likelihoods": (likelihoods, " ".join(likelihoods.__all__)),
+    "likelihoods": (likelihoods, " ".join(set(likelihoods.__all__) - {"Family"})),
 }
 
 _by_name: dict[str, Any] = {"list": list, "dict": dict, "slice": slice} | {

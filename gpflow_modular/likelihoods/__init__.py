@@ -2,6 +2,15 @@
 
 from .continuous import Beta, Gamma, HetGaussian
 from .discrete import Bernoulli, Categorical
+from .family import Family
 from .heterogeneous import HeterogeneousLikelihood
 
-__all__ = ["Bernoulli", "Beta", "Categorical", "Gamma", "HetGaussian", "HeterogeneousLikelihood"]
+__all__ = [
+    "Bernoulli",
+    "Beta",
+    "Categorical",
+    "Family",
+    "Gamma",
+    "HetGaussian",
+    "HeterogeneousLikelihood",
+]

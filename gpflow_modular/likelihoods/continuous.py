@@ -8,11 +8,16 @@ import tensorflow_probability as tfp
 from gpflow.base import MeanAndVariance, TensorType
 from gpflow.likelihoods import MultiLatentLikelihood
 from gpflow.quadrature import NDiagGHQuadrature
+from numpy.typing import ArrayLike
+from scipy import special
 
-from .quadrature import expect, log_normal
+from ..aliases import Array
+from .family import DENSITY_METHODS, Family
+from .quadrature import NODES, WEIGHTS, expect, log_normal
+from .quantiles import Outcomes, beta_cdf, gamma_cdf
 
 
-class _TwoFunctions(MultiLatentLikelihood):
+class _TwoFunctions(Family, MultiLatentLikelihood):
     def __init__(self, **options: Any) -> None:
         super().__init__(latent_dim=2, **options)
 
@@ -31,6 +36,21 @@ class _TwoFunctions(MultiLatentLikelihood):
 
 class HetGaussian(_TwoFunctions):
     """`y ~ N(f, exp g)`: a mean and a log variance."""
+
+    support = "real"
+
+    def start(self, mean: Array, variance: Array) -> tuple[ArrayLike, ArrayLike]:
+        return np.hstack([mean, np.log(variance / 2)]), np.hstack([variance, variance**0])
+
+    def cdf(self, X: Array, y: Array, mean: Array, variance: Array) -> Array:
+        return special.ndtr((y - mean) / np.sqrt(variance))
+
+    def _mixture(self, X: Array, mean: Array, var: Array) -> Outcomes:
+        if not self._keeps("cdf", DENSITY_METHODS):
+            return super()._mixture(X, mean, var)
+        g = mean[:, 1:] + np.sqrt(var[:, 1:]) * NODES  # f integrates out exactly
+        f = np.broadcast_to(mean[:, :1], g.shape)
+        return Outcomes(WEIGHTS, np.stack([f, g], -1), f, var[:, :1] + np.exp(g))
 
     def _distribution(self, f: tf.Tensor, g: tf.Tensor) -> tfp.distributions.Distribution:
         return tfp.distributions.Normal(f, tf.exp(g / 2))
@@ -59,6 +79,14 @@ class HetGaussian(_TwoFunctions):
 class Gamma(_TwoFunctions):
     """`y > 0`, with mean `exp f` and shape `exp g`."""
 
+    support = "positive"
+
+    def start(self, mean: Array, variance: Array) -> tuple[ArrayLike, ArrayLike]:
+        return np.hstack([np.log(mean), np.clip(np.log(mean**2 / variance), 0, 10)]), 1.0
+
+    def cdf(self, X: Array, y: Array, mean: Array, variance: Array) -> Array:
+        return gamma_cdf(y, mean, variance)
+
     def _distribution(self, f: tf.Tensor, g: tf.Tensor) -> tfp.distributions.Distribution:
         return tfp.distributions.Gamma(tf.exp(g), log_rate=g - f)
 
@@ -81,10 +109,19 @@ class Gamma(_TwoFunctions):
 class Beta(_TwoFunctions):
     """`0 < y < 1`, with mean `σ(f)` and precision `a + b = exp g`."""
 
+    support = "fractions"
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         # The log density is smooth in f and g, so training needs a quarter of prediction's grid.
         self.training_quadrature = NDiagGHQuadrature(2, 10)
+
+    def start(self, mean: Array, variance: Array) -> tuple[ArrayLike, ArrayLike]:
+        precision = np.clip(mean * (1 - mean) / variance - 1, 1, 1e4)
+        return np.hstack([0 * mean, np.log(precision)]), 1.0
+
+    def cdf(self, X: Array, y: Array, mean: Array, variance: Array) -> Array:
+        return beta_cdf(y, mean, variance)
 
     def _distribution(self, f: tf.Tensor, g: tf.Tensor) -> tfp.distributions.Distribution:
         return tfp.distributions.Beta(tf.sigmoid(f) * tf.exp(g), tf.sigmoid(-f) * tf.exp(g))

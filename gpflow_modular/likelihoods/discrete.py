@@ -9,11 +9,13 @@ import tensorflow as tf
 from gpflow.base import MeanAndVariance, TensorType
 from gpflow.likelihoods import Likelihood
 
+from ..aliases import Array
 from ..errors import ArgumentError
+from .family import Family
 from .quadrature import expect, mean_sigmoid
 
 
-class Categorical(Likelihood):
+class Categorical(Family, Likelihood):
     """One of `K` classes, from `K − 1` functions, by stick-breaking.
 
     Function `k` is the log odds of class `k` against all later classes, shifted so that `f = 0`
@@ -38,11 +40,8 @@ class Categorical(Likelihood):
         super().__init__(input_dim=None, latent_dim=len(own) - 1, observation_dim=1)
         self.classes = own
 
-    @property
-    def codes(self) -> np.ndarray:
-        """The number that stands for each class in a tensor."""
-        textual = any(isinstance(label, str) for label in self.classes)
-        return np.array(range(len(self.classes)) if textual else self.classes, dtype=float)
+    def as_predicted(self, y: Array) -> Array:
+        return np.where(np.isnan(y), np.nan, y == list(self.codes.values()))
 
     def expected_curvature(self, Fmu: TensorType, Fvar: TensorType) -> tf.Tensor:
         """`−∂²/∂f² log p`, averaged over `f` and over the class.
@@ -59,7 +58,7 @@ class Categorical(Likelihood):
 
     def _signs(self, Y: TensorType) -> tf.Tensor:
         """+1 at the row's class, −1 before it and 0 after it; NaN for a label that is no class."""
-        hit = tf.cast(tf.cast(Y, tf.float64) == self.codes, tf.float64)
+        hit = tf.cast(tf.cast(Y, tf.float64) == np.array(list(self.codes.values())), tf.float64)
         signs = hit - tf.cumsum(hit, axis=-1, exclusive=True, reverse=True)
         return signs[..., :-1] / tf.reduce_sum(hit, -1, keepdims=True)
 
@@ -103,10 +102,16 @@ class Categorical(Likelihood):
 class Bernoulli(Categorical):
     """Two classes with a logit link: `p(classes[1]) = σ(f)`, which is also `predict_y`'s mean."""
 
+    link = "logit"
+    expected_curvature = None  # type: ignore[assignment]
+
     def __init__(self, classes: Iterable[Any] = (0, 1)) -> None:
         super().__init__(classes)
         if len(self.classes) != 2:
             raise ArgumentError(f"Bernoulli takes two classes, not {classes!r}: use Categorical.")
+
+    def as_predicted(self, y: Array) -> Array:
+        return super().as_predicted(y)[:, 1:]
 
     def _odds(self, F: TensorType) -> tf.Tensor:
         return -tf.convert_to_tensor(F)

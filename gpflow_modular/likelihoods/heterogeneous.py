@@ -8,9 +8,10 @@ from gpflow.base import MeanAndVariance, TensorType
 from gpflow.likelihoods import Likelihood, MonteCarloLikelihood, SwitchedLikelihood
 
 from ..errors import ArgumentError, UnsupportedModelError, check_type
-from .density import log_density
+from .family import function_count
 from .levels import check_levels
 from .ordinal import computable
+from .stock import log_density
 
 
 class HeterogeneousLikelihood(Likelihood):
@@ -90,10 +91,6 @@ class HeterogeneousLikelihood(Likelihood):
         each = [part.predict_mean_and_var(X, m, v) for part, m, v in self._split(Fmu, Fvar)]
         means, variances = zip(*each)
         return tf.concat(means, -1), tf.concat(variances, -1)
-
-
-def function_count(likelihood: Likelihood) -> int:
-    return likelihood.latent_dim or 1
 
 
 def output_likelihoods(likelihood: Likelihood, functions: int) -> list[Likelihood]:

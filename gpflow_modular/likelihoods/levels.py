@@ -5,11 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from gpflow import likelihoods as stock
+from gpflow.base import TensorType
+from gpflow.utilities.parameter_or_function import evaluate_parameter_or_function
 
-from ..blueprint import Value, describe
+from ..aliases import Array
+from ..blueprints.describe import describe
+from ..blueprints.tree import Value
 from ..errors import UnsupportedModelError
-from ..inputs import Array
 
 # GPflow broadcasts each of these against the targets, `[rows, outputs]`.
 _LEVELS = {
@@ -81,3 +85,10 @@ def _with_levels(likelihood: stock.Likelihood, pick: Callable[[Array, str], Arra
 
 def _bare(level: object) -> Any:
     return level.array if isinstance(level, Value) else level
+
+
+def level_at(likelihood: stock.Likelihood, name: str, X: TensorType) -> tf.Tensor:
+    """A stock likelihood's `variance`, or the square of its `scale`, at each row of `X`."""
+    floor = getattr(likelihood, f"{name}_lower_bound")
+    level = evaluate_parameter_or_function(getattr(likelihood, name), X, lower_bound=floor)
+    return (tf.square(level) if name == "scale" else level) + 0 * X[:, :1]

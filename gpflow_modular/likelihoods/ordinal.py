@@ -7,7 +7,9 @@ from gpflow.base import TensorType
 from gpflow.likelihoods import Ordinal
 from gpflow.likelihoods.utils import inv_probit
 
-from ..blueprint import attributes, inherits, sketch
+from ..blueprints.build import sketch
+from ..blueprints.inherits import inherits
+from ..blueprints.internals import attributes
 
 
 class _FiniteOrdinal(Ordinal):

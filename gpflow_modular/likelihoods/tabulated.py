@@ -1,16 +1,11 @@
-"""The distribution of `y` under a likelihood of no known family, from its own log density."""
-
-from collections.abc import Callable
-from typing import Literal, TypeAlias
+"""The distribution of `y` under a likelihood without a `cdf`, from its own log density."""
 
 import numpy as np
 from gpflow.likelihoods import Likelihood
-from scipy import special
 
-from ..inputs import Array
-from .heterogeneous import function_count
-
-Support: TypeAlias = Literal["counts", "positive", "fractions", "real"]
+from ..aliases import Array
+from ..data.targets import Support
+from .quantiles import FROM_SCORE, Outcomes, on_positive
 
 # Values of the functions at which a likelihood shows its support.
 _PROBES = np.array([-8.0, -2.0, 0.0, 2.0, 8.0])
@@ -22,14 +17,6 @@ _MOST_MISSED = 0.02
 _ROWS_AT_ONCE = 64
 
 
-def on_positive(score: Array, middle: Array, width: Array) -> Array:
-    return middle * np.exp(score * np.log1p(width / middle))
-
-
-def on_fractions(score: Array, middle: Array, width: Array) -> Array:
-    return special.expit(special.logit(middle) + score * width / (middle * (1 - middle)))
-
-
 def _between_counts(score: Array, middle: Array, width: Array) -> Array:
     """Edges at half numbers. The first cell holds 0 alone, which often has a share of its own."""
     edges = np.maximum(np.floor(on_positive(score, middle + 1, width + 1) - 1), 0) + 0.5
@@ -37,16 +24,10 @@ def _between_counts(score: Array, middle: Array, width: Array) -> Array:
     return edges
 
 
-_EDGES: dict[Support, Callable[[Array, Array, Array], Array]] = {
-    "counts": _between_counts,
-    "positive": on_positive,
-    "fractions": on_fractions,
-}
-
-
-def support_of(likelihood: Likelihood, X: Array) -> Support:
+@np.errstate(all="ignore")
+def probed_support(likelihood: Likelihood, X: Array) -> Support:
     """Where the targets lie: among counts if their probabilities sum to 1, else where means do."""
-    F = np.repeat(_PROBES[:, None], function_count(likelihood), 1)
+    F = np.repeat(_PROBES[:, None], likelihood.latent_dim or 1, 1)
     X = np.repeat(X[:1], len(F), 0)
     try:
         mean = np.ravel(likelihood.conditional_mean(X, F))
@@ -64,23 +45,24 @@ def support_of(likelihood: Likelihood, X: Array) -> Support:
     return "fractions" if (mean[valid] <= 1).all() else "positive"
 
 
-def quantiles(
+@np.errstate(all="ignore")
+def by_density(
     likelihood: Likelihood,
     support: Support,
     X: Array,
-    mixture: tuple[Array, Array, Array, Array],
+    outcomes: Outcomes,
     probabilities: Array,
 ) -> Array:
     """`[N, probabilities]`, with NaN in the rows whose density could not be tabulated.
 
-    :param mixture: the weights `[S]` of a grid over the functions, its nodes `[N, S, J]`, and the
-        mean and variance `[N, S]` of `y` at each. Each node has a table of its own.
+    Each node of the grid has a table of its own.
     """
-    weights, F, mean, var = mixture
+    to_edges = FROM_SCORE.get(support, _between_counts)
+    weights, F, mean, var = outcomes
     found = np.full((len(X), len(probabilities)), np.nan)
     for start in range(0, len(X), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        edges = _EDGES[support](_SCORES, mean[rows, :, None], np.sqrt(var[rows, :, None]))
+        edges = to_edges(_SCORES, mean[rows, :, None], np.sqrt(var[rows, :, None]))
         y = (edges[..., 1:] + edges[..., :-1]) / 2
         y = np.floor(y) if support == "counts" else y
         widths = np.diff(edges)

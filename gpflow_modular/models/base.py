@@ -2,41 +2,38 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import gpflow
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from gpflow.inducing_variables import (
-    InducingPoints,
-    InducingVariables,
-    SharedIndependentInducingVariables,
-)
+from gpflow.inducing_variables import InducingPoints, InducingVariables
+from gpflow.likelihoods import Likelihood
 from gpflow.posteriors import PrecomputeCacheType
 from tensorflow.autograph.experimental import do_not_convert
 
-from ..blueprint import Blueprint
-from ..conditional import Conditional
-from ..data import default_outputs
+from ..core.kernels import correlation, mixing_weights
+from ..core.prior import Prior
+from ..core.threads import computing
+from ..data.dataset import default_outputs
+from ..data.inputs import Columns
 from ..deviations.graph import DeviatingSites
 from ..display import Described
-from ..engine.prior import Prior
-from ..engine.structure import describe_gp, inducing_inputs, structure_of
-from ..engine.threads import computing
 from ..errors import ArgumentError, UnsupportedModelError
-from ..inputs import Columns
-from ..kernels import correlation, mixing_weights
+from ..fitting.options import check_parts, read_inducing
+from ..freezing.stock import whitened
 from ..likelihoods import HeterogeneousLikelihood
-from ..likelihoods.heterogeneous import declared_outputs, function_count, output_likelihoods
+from ..likelihoods.family import function_count
+from ..likelihoods.heterogeneous import declared_outputs, output_likelihoods
 from ..likelihoods.levels import check_levels
 from ..likelihoods.ordinal import computable
-from ..modules.risks import Risk
-from ..modules.stock import whitened
-from ..posterior import ModularPosterior
-from ..predicts import Predicts
-from ..snapshot import Snapshot
-from ..training.options import check_parts, read_inducing
+from ..prediction.graph import Graph
+from ..prediction.interface import ModularPosterior
+from ..prediction.predictor import Predictor
+from ..prediction.snapshot import Snapshot
+from ..privacy.risks import Risk
+from .bridge import Parts, inducing_for
 from .watch import Cache
 
 
@@ -53,7 +50,7 @@ class Notes:
     checked: str = ""
 
 
-class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
+class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
     """All of `ModularSVGP` that only reads the parameters."""
 
     num_data: Any
@@ -114,7 +111,7 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
 
         @computing()
         def make() -> Snapshot:
-            gp, notes = self._describe(), self._notes
+            gp, notes = self._parts().spec(), self._notes
             q = whitened(Prior.of(gp, notes.jitter), self.q_mu, self.q_sqrt, self.whiten)
             return Snapshot(
                 gp, notes.jitter, q, notes.columns, self.outputs, self._sites.deviations
@@ -139,6 +136,8 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
                 "Bounds, gradients and full covariances need a default_float of float64. Call "
                 "gpflow.config.set_default_float(numpy.float64) before you make the model."
             )
+        if isinstance(precompute_cache, str):
+            precompute_cache = precompute_cache.lower()
         return ModularPosterior(
             self.kernel,
             self.inducing_variable,
@@ -146,7 +145,7 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
             self.q_sqrt,
             self.whiten,
             self.mean_function,
-            precompute_cache=gpflow.posteriors._validate_precompute_cache_type(precompute_cache),
+            precompute_cache=PrecomputeCacheType(precompute_cache or PrecomputeCacheType.NOCACHE),
             jitter=self._notes.jitter,
             columns=self._notes.columns,
             sites=self._sites,
@@ -156,8 +155,8 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
     def prior_kl(self) -> tf.Tensor:
         if self.whiten:
             return super().prior_kl()
-        _, means, roots = zip(*self.posterior(None).whitened())
-        return gpflow.kullback_leiblers.gauss_kl(tf.concat(means, 1), tf.stack(roots))
+        *_, means, roots = zip(*self.posterior(None).latents())
+        return gpflow.kullback_leiblers.gauss_kl(tf.stack(means, 1), tf.stack(roots))
 
     @do_not_convert
     def elbo(self, data: Any) -> tf.Tensor:
@@ -181,21 +180,21 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
 
         return tf.function(closure, autograph=False) if compile else closure
 
-    def _row_term(self, conditional: Conditional, data: Any) -> tf.Tensor:
+    def _row_term(self, graph: Graph, data: Any) -> tf.Tensor:
         X, Y = self._tensors(data)
         likelihood, rows = self._likelihood_in_tensorflow(), tf.shape(X)[0]
         if Y.shape[1] == 1:  # NaN is "not observed"
             seen = ~tf.math.is_nan(Y[:, 0])
             X, Y = X[seen], Y[seen]
-        mean, var = conditional.marginals(X)
+        mean, var = graph.marginals(X)
         mean += self.mean_function(X)
         total = tf.reduce_sum(likelihood.variational_expectations(X, mean, var, Y))
         if self.num_data is None:
             return total
         return total * tf.cast(self.num_data, tf.float64) / tf.cast(tf.maximum(rows, 1), tf.float64)
 
-    def _in_tensorflow(self) -> tuple[Conditional, Any, Any]:
-        return self.posterior(None).conditional(), self.mean_function, self.likelihood
+    def _in_tensorflow(self) -> tuple[Graph, Likelihood]:
+        return self.posterior(None).graph(), self.likelihood
 
     def _likelihood_in_tensorflow(self) -> Any:
         parts = self._schema()[2]
@@ -205,29 +204,16 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
             return HeterogeneousLikelihood(parts)
         return computable(self.likelihood)
 
-    # Between GPflow's parameters and the engine's arrays.
-
-    def _parts(self) -> tuple[Any, ...]:
-        return (
-            self.kernel,
-            self.mean_function,
-            self.likelihood,
-            self.inducing_variable,
-            self.q_mu,
-            self.q_sqrt,
-        )
-
-    def _describe(self, sources: list[Any] | None = None) -> Blueprint:
-        inducing = inducing_inputs(self.inducing_variable, self.q_mu.shape[1])
-        return describe_gp(self.kernel, self.mean_function, self.likelihood, inducing, sources)
+    def _parts(self) -> Parts:
+        return Parts(*(getattr(self, name) for name in Parts._fields))
 
     def _check_parts(self) -> None:
-        gp = self._describe()
+        gp = self._parts().spec()
         # Only the engine's own Gaussian picks out each output's level by itself.
         gaussian = type(self.likelihood) is gpflow.likelihoods.Gaussian
         check_levels(self.likelihood, len(self._schema()[2]) if gaussian else 1)
-        for covariance in structure_of(gp).covariances:
-            covariance.check([value[None] for value in gp.values], self._notes.columns.count)
+        for covariance in gp.structure.covariances:
+            covariance.check(gp.batched, self._notes.columns.count)
 
     def _schema(self) -> tuple[Columns, tuple[str, ...] | None, list[Any]]:
         W = mixing_weights(self.kernel)
@@ -239,12 +225,12 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
         )
 
     @classmethod
-    def _from_parts(cls, parts: Any, notes: Notes, whiten: bool, num_data: Any) -> Any:
+    def _from_parts(cls, parts: Parts, notes: Notes, whiten: bool, num_data: int | None) -> Self:
         model = cls.__new__(cls)
         model._take_parts(parts, notes, whiten, num_data)
         return model
 
-    def _take_parts(self, parts: Any, notes: Notes, whiten: bool, num_data: Any) -> None:
+    def _take_parts(self, parts: Parts, notes: Notes, whiten: bool, num_data: int | None) -> None:
         """What `SVGP.__init__` does, for parts that are made already."""
         kernel, mean, likelihood, inducing, q_mu, q_sqrt = parts
         gpflow.models.GPModel.__init__(self, kernel, likelihood, mean, q_mu.shape[1])
@@ -259,10 +245,3 @@ class BaseSVGP(Predicts, Described, gpflow.models.SVGP):
             "inducing": self.q_mu.shape[0],
             "kernel": type(self.kernel).__name__,
         }
-
-
-def inducing_for(kernel: Any, inducing: InducingVariables) -> InducingVariables:
-    """Plain inducing points are shared among the latents of a multi-output kernel."""
-    several = isinstance(kernel, gpflow.kernels.MultioutputKernel)
-    plain = isinstance(inducing, InducingPoints)
-    return SharedIndependentInducingVariables(inducing) if several and plain else inducing

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import tensorflow as tf
 
-from ..blueprint import holds
-from ..engine.structure import structure_of
+from ..blueprints.tree import holds
+from ..core.functions import LocalNoise, SiteNoise
 from ..errors import ArgumentError
-from ..functions import LocalNoise, SiteNoise
-from ..modules.evidence import Evidence
-from ..training.meta_plan import with_default_noise
-from ..training.noise import patch_slots
+from ..evidence.evidence import Evidence
+from ..fitting.meta.noise import patch_slots
+from ..fitting.meta.plan import with_default_noise
 
 if TYPE_CHECKING:
     from .planned import PlannedSVGP
@@ -24,16 +23,16 @@ class Learned(tf.train.experimental.PythonState):
         self.meta = meta
 
     def serialize(self) -> str:
-        plan, gp = self.meta._present_plan(), self.meta._describe()
+        plan, gp = self.meta._present_plan(), self.meta._parts().spec()
         # Without deviations, `q` holds all that the rows of the last fit say.
         evidence = (plan.without_new() if plan.spreads is None else plan).evidence
         patches = [gp.values[slot] for slot in patch_slots(gp)]
-        state = plan.spreads, plan.by_rows, evidence.levels(), plan.noise, patches
+        state = plan.spreads, plan.by_rows, evidence.levels(), plan.default_noise, patches
         return json.dumps(state, default=np.ndarray.tolist)
 
     def deserialize(self, text: str) -> None:
         spreads, by_rows, levels, noise, patches = json.loads(text)
-        plan, gp = self.meta._plan, self.meta._describe()
+        plan, gp = self.meta._plan, self.meta._parts().spec()
         deviating = bool(spreads) or plan.spreads is not None
         for own in plan, plan.without_new():
             counts = {name: len(own.evidence.witnesses(name)) for name in own.evidence.members}
@@ -51,15 +50,15 @@ class Learned(tf.train.experimental.PythonState):
                 )
         by_rows = None if by_rows is None else tuple(by_rows)
         spreads, noise = spreads and np.array(spreads), tuple(noise)
-        plan = replace(plan, spreads=spreads, by_rows=by_rows, noise=noise)
+        plan = replace(plan, spreads=spreads, by_rows=by_rows, default_noise=noise)
         gp = with_default_noise(plan, gp) if deviating else gp
         gp = gp.with_values(dict(zip(patch_slots(gp), map(np.array, patches))))
         # A noise level that is one number is a variable, which TensorFlow restores.
-        outputs = zip(plan.outputs, structure_of(gp).outputs)
+        outputs = zip(plan.outputs, gp.structure.outputs)
         local = [
             name
             for name, own in outputs
             if holds(own.node, LocalNoise) or holds(own.node, SiteNoise)
         ]
-        self.meta._take_noise(gp, [name for name in local if name in self.meta._plan.noise])
+        self.meta._take_noise(gp, [name for name in local if name in self.meta._plan.default_noise])
         self.meta._take_plan(plan)

@@ -7,27 +7,27 @@ from typing import Any
 import gpflow
 import numpy as np
 
-from ..blueprint import Blueprint, describe
-from ..engine.threads import computing
+from .. import policy
+from ..aliases import Array
+from ..blueprints.blueprint import Blueprint
+from ..blueprints.describe import describe
+from ..core.threads import computing
+from ..data.inputs import Columns
+from ..data.partition import halved
+from ..display import progress
 from ..errors import check_count, check_options
-from ..inputs import Array, Columns
-from ..modules.evidence import Evidence, as_modules
-from ..modules.freeze import freeze_evidence
-from ..modules.frozen import FrozenModule
-from ..progress import progress
-from ..snapshot import Snapshot
-from ..training.meta_deviations import learn_deviations
-from ..training.meta_plan import best_posterior, with_default_noise
-from ..training.meta_priors import spread_prior
-from ..training.meta_set_up import set_up
-from ..training.options import check_parts, read_inducing
-from ..training.partition import halved
-from ..training.single import Trainer
-from ..training.workers import Workers
+from ..evidence.evidence import Evidence, as_modules
+from ..evidence.module import FrozenModule
+from ..fitting.meta.deviations import learn_deviations
+from ..fitting.meta.plan import best_posterior, with_default_noise
+from ..fitting.meta.priors import spread_prior
+from ..fitting.meta.set_up import set_up
+from ..fitting.options import check_parts, read_inducing
+from ..fitting.trainer import Trainer
+from ..fitting.workers import Workers
+from ..freezing.freeze import freeze_evidence
+from ..prediction.snapshot import Snapshot
 from .meta import MetaGP
-
-# A group whose sites stay apart needs inducing points only to predict by itself.
-_POINTS_APART = 32
 
 
 def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_options: Any) -> MetaGP:
@@ -74,7 +74,7 @@ def _decide(evidence: Evidence, options: dict[str, Any]) -> tuple[bool, tuple[st
     if options.get("deviations", True) is False:
         return False, None
     plan, gp, _ = set_up(evidence, gpflow.default_jitter(), **options)
-    plan, _ = learn_deviations(plan, gp, plan.survey(gp), Trainer(plan.jitter, 1000, lambda: None))
+    plan, _ = learn_deviations(plan, gp, plan.survey(gp), Trainer(policy.MODEL_STEPS))
     return plan.spreads is not None, plan.by_rows
 
 
@@ -94,8 +94,10 @@ def _merge_group(
     kernel, mean = given.constants(given.tree)
     # A group's kernel only serves to interpolate its sites. It needs no fit, but ample points.
     options = {"kernel": kernel, "mean_function": mean, "inducing_variable": Z}
-    few = _POINTS_APART if apart and Z is None else None
-    plan, gp, _ = set_up(evidence, jitter, headroom=0.5, num_inducing=few, **options)
+    few = policy.GROUP_INDUCING if apart and Z is None else None
+    plan, gp, _ = set_up(
+        evidence, jitter, headroom=policy.GROUP_HEADROOM, num_inducing=few, **options
+    )
     plan = plan if by_rows is None else plan.weighed(by_rows)
     if apart:
         plan = replace(plan, spreads=spread_prior(plan, gp, plan.survey(gp))[0])

@@ -8,31 +8,26 @@ import gpflow
 import pandas as pd
 from gpflow.inducing_variables import InducingVariables
 
-from ..data import Dataset
-from ..engine.structure import inducing_points, structure_of
-from ..engine.threads import computing
-from ..engine.traced import accumulate
-from ..errors import (
-    IncompatibleModulesError,
-    WithheldRowsWarning,
-    check_count,
-    listing,
-)
+from .. import policy
+from ..core.statistics import Statistics
+from ..core.threads import computing
+from ..data.dataset import Dataset
+from ..diagnostics.report import report
+from ..errors import IncompatibleModulesError, WithheldRowsWarning, check_count, listing
+from ..evidence.evidence import Evidence, as_modules
+from ..evidence.module import FrozenModule
+from ..fitting.meta.fit import fit_meta, restarted
+from ..fitting.meta.inducing import place, reaches
+from ..fitting.meta.new_rows import modules_of
+from ..fitting.meta.plan import best_posterior, evidence_sums, with_default_noise
+from ..fitting.meta.set_up import set_up
+from ..freezing.freeze import freeze_rows
+from ..freezing.stock import Trained, read_model
 from ..likelihoods.heterogeneous import output_likelihoods
-from ..modules.evidence import Evidence, as_modules
-from ..modules.freeze import freeze_rows
-from ..modules.frozen import FrozenModule
-from ..modules.stock import Trained, read_model
-from ..snapshot import Snapshot
-from ..training.meta_fit import fit_meta, restarted
-from ..training.meta_inducing import place, reaches
-from ..training.meta_plan import best_posterior, evidence_sums, with_default_noise
-from ..training.meta_set_up import set_up
-from ..training.new_rows import modules_of
-from .base import Notes, inducing_for
-from .building import inducing_points_at, q_parameters, with_defaults
+from ..prediction.snapshot import Snapshot
+from .base import Notes
+from .bridge import Parts, inducing_for, inducing_points_at, q_parameters, with_defaults
 from .planned import PlannedSVGP
-from .report import report
 from .site import SitePredictor
 
 
@@ -77,15 +72,17 @@ class MetaGP(PlannedSVGP):
             num_latent_gps=num_latent_gps,
             deviations=deviations,
         )
-        kernel = kernel or gp.build(structure_of(gp).kernel)
+        kernel = kernel or gp.build(gp.structure.kernel)
         if not isinstance(inducing_variable, InducingVariables):
-            inducing_variable = inducing_points_at(inducing_points(gp))
+            inducing_variable = inducing_points_at(gp.Z)
         sums = evidence_sums(plan.evidence, plan, gp)
         own = dict(zip(plan.outputs, output_likelihoods(likelihood, len(plan.outputs))))
-        parts = (
+        parts = Parts(
             kernel,
-            mean_function or gp.build(structure_of(gp).mean_node),
-            with_defaults(likelihood, plan.outputs, {name: own[name] for name in plan.noise}),
+            mean_function or gp.build(gp.structure.mean_node),
+            with_defaults(
+                likelihood, plan.outputs, {name: own[name] for name in plan.default_noise}
+            ),
             inducing_for(kernel, inducing_variable),
             *q_parameters(best_posterior(plan, gp, sums)),
         )
@@ -102,7 +99,7 @@ class MetaGP(PlannedSVGP):
         self,
         data: Any = None,
         *,
-        maxiter: int = 1000,
+        maxiter: int = policy.MODEL_STEPS,
         batch_size: int | None = None,
         verbose: bool | None = None,
     ) -> "MetaGP":
@@ -127,7 +124,7 @@ class MetaGP(PlannedSVGP):
 
         A default `Z*` moves only if it would miss them.
         """
-        before, new, gp = self._carrying(), as_modules(modules), self._describe()
+        before, new, gp = self._carrying(), as_modules(modules), self._parts().spec()
         if not new:
             return self._over(before, gp)
         plan = replace(before, evidence=before.evidence.plus(new))
@@ -142,8 +139,8 @@ class MetaGP(PlannedSVGP):
         for name, part in zip(plan.outputs, self._schema()[2]):
             addition.check_likelihood(name, part, "the meta-GP")
         if plan.spreads is None and reaches(before, gp, addition):
-            sums = dict(self._sums(lambda: evidence_sums(before.evidence, before, gp)))
-            accumulate(sums, evidence_sums(addition, before, gp))
+            earlier = self._sums(lambda: evidence_sums(before.evidence, before, gp))
+            sums = Statistics.total([earlier, evidence_sums(addition, before, gp)])
         elif plan.spreads is None:
             gp = place(plan, gp, plan.survey(gp))
         return self._over(plan, with_default_noise(plan, gp, addition), sums)
@@ -155,7 +152,7 @@ class MetaGP(PlannedSVGP):
         If that was the last module to fail the disclosure guard, all that was learned with it is
         learned again without it, so that a file keeps no trace of its rows.
         """
-        before, gp = self._carrying(), self._describe()
+        before, gp = self._carrying(), self._parts().spec()
         plan = replace(before, evidence=before.evidence.minus(str(name)))
         if not before.evidence.risks() or plan.evidence.risks():
             return self._over(plan, with_default_noise(plan, gp))
@@ -164,15 +161,15 @@ class MetaGP(PlannedSVGP):
         given = {
             output: part
             for output, part in parts
-            if output not in plan.noise or output not in plan.evidence.members
+            if output not in plan.default_noise or output not in plan.evidence.members
         }
         meta = MetaGP(
             Evidence(plan.evidence.modules, plan.evidence.columns).in_order_of(before.evidence),
-            kernel=None if plan.kernel else kernel,
+            kernel=None if plan.default_kernel else kernel,
             likelihood=likelihood if len(given) == len(plan.outputs) else given or None,
-            mean_function=None if plan.mean else mean,
-            num_inducing=plan.num_inducing if plan.inducing else None,
-            inducing_variable=None if plan.inducing else inducing,
+            mean_function=None if plan.default_mean else mean,
+            num_inducing=plan.num_inducing if plan.default_inducing else None,
+            inducing_variable=None if plan.default_inducing else inducing,
             num_latent_gps=self.q_mu.shape[1],
             num_data=self.num_data,
             deviations=plan.may_deviate,
@@ -189,18 +186,20 @@ class MetaGP(PlannedSVGP):
         self,
         data: Any,
         deviate: bool,
-        maxiter: int = 1000,
+        maxiter: int = policy.MODEL_STEPS,
         batch_size: int | None = None,
         verbose: bool | None = None,
     ) -> "MetaGP":
         rows, before = None if data is None else self._read(data), self._present_plan()
         with self._training(maxiter, batch_size, verbose) as trainer:
-            plan, gp = before.without_new(), self._describe()
+            plan, gp = before.without_new(), self._parts().spec()
             if before.evidence.risks() and not plan.evidence.risks():
                 plan, gp = restarted(plan, gp)
-            if free := self._has_free_q():
+            if free := self._parts().has_free_q():
                 plan = plan.with_new(modules_of(rows, plan, gp) if rows else [])
-                plan, gp, q = fit_meta(plan, gp, rows, trainer, deviate and trainer.maxiter > 0)
+                plan, gp, q = fit_meta(
+                    plan, gp, rows, trainer, deviate and trainer.maxiter > 0, batch_size
+                )
                 result = Snapshot(gp, plan.jitter, q, self._notes.columns, plan.outputs)
             else:
                 self._fit_with_scipy(rows, trainer)
@@ -222,7 +221,7 @@ class MetaGP(PlannedSVGP):
     @computing()
     def _holding(self, rows: Dataset) -> "MetaGP":
         """A copy with these rows as its new site, at the same hyperparameters."""
-        before, gp = self._present_plan().without_new(), self._describe()
+        before, gp = self._present_plan().without_new(), self._parts().spec()
         plan = before.with_new(modules_of(rows, before, gp))
         plan = plan.weighed(plan.by_rows or (), before.evidence)
         return self._over(plan, with_default_noise(plan, gp))

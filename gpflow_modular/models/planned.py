@@ -1,29 +1,35 @@
 """The part of a meta-GP that keeps its GPflow variables and its plan in step."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import gpflow
-import numpy as np
 import tensorflow as tf
 from tensorflow.autograph.experimental import do_not_convert
-from tensorflow.python.eager.record import could_possibly_record
 
-from ..blueprint import Blueprint
-from ..conditional import Conditional, DeviatingConditional
+from ..blueprints.internals import PartlySaved, is_taped
+from ..core.posterior import Posterior
+from ..core.spec import Spec
+from ..core.statistics import Statistics
 from ..deviations.bound import panels_of
+from ..deviations.formulas import expected_log_site
 from ..deviations.graph import DeviatingSites
-from ..engine.prior import Posterior
-from ..engine.structure import inducing_inputs, inducing_points, structure_of
-from ..engine.traced import Gradients
 from ..errors import UnsupportedModelError
-from ..modules.risks import Risk, RiskKind
-from ..training.meta_plan import Plan, best_posterior, evidence_sums
-from .base import inducing_for
-from .building import assign_alike, inducing_points_at, q_parameters, with_defaults
+from ..files import schema
+from ..fitting.meta.plan import Plan, best_posterior, evidence_sums
+from ..prediction.graph import Graph
+from ..privacy.risks import Risk, RiskKind
+from .bridge import (
+    assign_alike,
+    inducing_for,
+    inducing_points_at,
+    likelihood_sketches,
+    q_parameters,
+    retire,
+    with_defaults,
+)
 from .checkpoint import Learned
-from .site_bound import site_term
 from .svgp import ModularSVGP
 from .watch import fingerprint
 
@@ -51,10 +57,9 @@ class _Made:
     noise: list[bytes]
 
 
-class PlannedSVGP(ModularSVGP):
+class PlannedSVGP(PartlySaved, ModularSVGP):
     """All of `MetaGP` that reads or replaces its plan: its bound, its risks and its files."""
 
-    _KIND = "meta"
     likelihood: gpflow.likelihoods.Likelihood
     # A graph that holds rows can train on them at any later time.
     _traced_rows = False
@@ -70,16 +75,16 @@ class PlannedSVGP(ModularSVGP):
     @do_not_convert
     def elbo(self, data: Any = None) -> tf.Tensor:
         """`Σ_k E_q[log t_k] + Σ_n E_q[log p(y_n | f_n)] − KL[q ‖ p]`; `n` runs over `data`."""
-        conditional = self._in_tensorflow()[0]
-        bound = self._module_term(conditional) - self.prior_kl()
+        graph = self._in_tensorflow()[0]
+        bound = self._module_term(graph) - self.prior_kl()
         self._traced_sites |= not tf.executing_eagerly()
         if data is None:
             # Noise that only rows inform has a gradient of 0. GPflow's optimisers refuse None.
             idle = *self.likelihood.trainable_variables, *self.kernel.trainable_variables
             return bound + 0.0 * sum(map(tf.reduce_sum, idle))
-        self._taped_rows |= could_possibly_record()
+        self._taped_rows |= is_taped()
         self._traced_rows |= not tf.executing_eagerly()
-        return bound + self._row_term(conditional, data)
+        return bound + self._row_term(graph, data)
 
     def maximum_log_likelihood_objective(self, data: Any = None) -> tf.Tensor:
         return self.elbo(data)
@@ -97,42 +102,38 @@ class PlannedSVGP(ModularSVGP):
         compiled = tf.function(lambda form: closure(), autograph=False)
         return lambda: compiled(self._form)  # traced again if `fit` has changed the form
 
-    def _trackable_children(self, save_type: Any = "checkpoint", **options: Any) -> Any:
-        children = dict(super()._trackable_children(save_type, **options))
-        if save_type != "checkpoint":  # a SavedModel's graphs hold all that already
-            del children["_learned"]
-        return children
+    def _left_out(self, of_checkpoint: bool) -> Container[str]:
+        return () if of_checkpoint else ("_learned",)  # a SavedModel's graphs hold all that already
 
-    def _take_fit(self, plan: Plan, gp: Blueprint, q: Posterior) -> None:
+    def _take_fit(self, plan: Plan, gp: Spec, q: Posterior) -> None:
         """Assign what can be. If a graph would miss the rest, retire the `q` that it holds."""
-        reformed = self._take_noise(gp, plan.noise)
+        reformed = self._take_noise(gp, plan.default_noise)
         if resized := q.mean.shape[2] != self.q_mu.shape[0]:
-            self.inducing_variable = inducing_for(
-                self.kernel, inducing_points_at(inducing_points(gp))
-            )
+            self.inducing_variable = inducing_for(self.kernel, inducing_points_at(gp.Z))
         deviating = plan.spreads is not None or self._plan.spreads is not None
         reweighed = self._traced_sites and plan.evidence.is_weighed()
         if reformed or resized or deviating or reweighed:
-            retired = self.q_mu.unconstrained_variable
-            self.q_mu, self.q_sqrt = q_parameters(q)
-            retired.assign(np.nan * retired)
+            retired, (self.q_mu, self.q_sqrt) = self.q_mu, q_parameters(q)
+            retire(retired)
             self._form, self._traced_sites = self._form + 1, False
         self._adopt(gp, q)
 
-    def _take_noise(self, gp: Blueprint, names: Collection[str]) -> bool:
+    def _take_noise(self, gp: Spec, names: Collection[str]) -> bool:
         """Give these outputs the likelihoods of `gp`. Returns whether any changed its form."""
-        others = assign_alike(self.likelihood, self.outputs, _sketches(gp, self.outputs, names))
+        others = assign_alike(
+            self.likelihood, self.outputs, likelihood_sketches(gp, self.outputs, names)
+        )
         self.likelihood = with_defaults(self.likelihood, self.outputs, others)
         return bool(others)
 
-    def _take_plan(self, plan: Plan, sums: Gradients | None = None) -> None:
+    def _take_plan(self, plan: Plan, sums: Statistics | None = None) -> None:
         """Record that the parameters are now the solution of `plan`."""
         self._plan, self._taped_rows = plan, False
-        deviations = () if plan.spreads is None else plan.deviations(self._describe())
+        deviations = () if plan.spreads is None else plan.deviations(self._parts().spec())
         self._sites = DeviatingSites(deviations)
         self._learned = vars(self).get("_learned") or Learned(self)
         objects = self.kernel, self.mean_function, self.likelihood
-        self._made = _Made(*objects, self._inducing_bytes(), self._noise_bytes(plan))
+        self._made = _Made(*objects, self._parts().inducing_bytes(), self._noise_bytes(plan))
         self._note_checked(())
         if sums is not None:
             self._sums(lambda: sums)
@@ -143,10 +144,11 @@ class PlannedSVGP(ModularSVGP):
         noise = self.likelihood is made.likelihood and self._noise_bytes(plan) == made.noise
         return replace(
             self._on_own_scales(plan),
-            kernel=plan.kernel and self.kernel is made.kernel,
-            mean=plan.mean and self.mean_function is made.mean,
-            inducing=plan.inducing and self._inducing_bytes() == made.inducing,
-            noise=plan.noise if noise else (),
+            default_kernel=plan.default_kernel and self.kernel is made.kernel,
+            default_mean=plan.default_mean and self.mean_function is made.mean,
+            default_inducing=plan.default_inducing
+            and self._parts().inducing_bytes() == made.inducing,
+            default_noise=plan.default_noise if noise else (),
         )
 
     def _on_own_scales(self, plan: Plan) -> Plan:
@@ -154,14 +156,13 @@ class PlannedSVGP(ModularSVGP):
         return replace(plan, evidence=plan.evidence.on_scales_of(likelihoods))
 
     def _noise_bytes(self, plan: Plan) -> list[bytes]:
-        defaults = [own for name, own in zip(plan.outputs, self._schema()[2]) if name in plan.noise]
+        defaults = [
+            own for name, own in zip(plan.outputs, self._schema()[2]) if name in plan.default_noise
+        ]
         trainable = bytes([any(own.trainable_variables for own in defaults)])
         return [trainable, *(mark for mark in fingerprint(defaults) if isinstance(mark, bytes))]
 
-    def _inducing_bytes(self) -> bytes:
-        return np.asarray(inducing_inputs(self.inducing_variable, 1)[0]).tobytes()
-
-    def _sums(self, make: Callable[[], Gradients]) -> Gradients:
+    def _sums(self, make: Callable[[], Statistics]) -> Statistics:
         """The sites' part of the closed form, which holds while the prior and the plan do."""
 
         def sources() -> tuple[Any, ...]:
@@ -169,12 +170,12 @@ class PlannedSVGP(ModularSVGP):
 
         return self._cache.get("sums", sources, make)
 
-    def _module_term(self, conditional: Conditional) -> tf.Tensor:
+    def _module_term(self, graph: Graph) -> tf.Tensor:
         def make() -> tuple[list[Any], float]:
-            # Gradients keep every block alive, so here few large ones beat many small ones.
-            plan, gp = self._plan.without_new(), self._describe()
+            # Statistics keep every block alive, so here few large ones beat many small ones.
+            plan, gp = self._plan.without_new(), self._parts().spec()
             if plan.spreads is None:
-                return plan.evidence.blocks(structure_of(gp), self.outputs, 1)
+                return plan.evidence.blocks(gp.structure, self.outputs, 1)
             own = {witness for each in plan.witnesses(gp) for witness in each}
             return panels_of(
                 self._plan.among(self._sites.deviations, gp, own), 1
@@ -182,9 +183,15 @@ class PlannedSVGP(ModularSVGP):
 
         with tf.init_scope():
             blocks, constant = self._cache.get("blocks", lambda: self._sites, make)
-        if isinstance(conditional, DeviatingConditional):
-            return constant + sum(conditional.site_term(b.function, b.stack) for b in blocks)
-        return constant + sum(site_term(conditional, self.mean_function, b) for b in blocks)
+        functions = graph.conditional.functions
+        if deviations := self._sites.deviations:
+            each = (
+                expected_log_site(functions[b.function], deviations[b.function].spread, b.stack)
+                for b in blocks
+            )
+        else:
+            each = (functions[b.function].expected_log_site(b.site[0]) for b in blocks)
+        return constant + sum(each)
 
     def _trained_outside(self) -> bool:
         return (self._taped_rows or self._traced_rows) and not self._is_as_checked()
@@ -196,40 +203,31 @@ class PlannedSVGP(ModularSVGP):
                 "This meta-GP was trained on rows by another optimiser, and their evidence would "
                 "be lost. Call fit(data) or freeze(data) to keep it, or fit() to drop it."
             )
-        return replace(self._present_plan(), new=0)
+        return replace(self._present_plan(), new_count=0)
 
-    def _over(self, plan: Plan, gp: Blueprint, sums: Gradients | None = None) -> Self:
+    def _over(self, plan: Plan, gp: Spec, sums: Statistics | None = None) -> Self:
         """A copy for another plan, with the `Z*` and the noise of `gp`, and the best `q`."""
         if plan.spreads is None:
             sums = sums or evidence_sums(plan.evidence, plan, gp)
-        kernel, mean, likelihood, inducing = gpflow.utilities.deepcopy(self._parts()[:4])
-        if inducing_points(gp).tobytes() != self._inducing_bytes():
-            inducing = inducing_for(kernel, inducing_points_at(inducing_points(gp)))
-        likelihood = with_defaults(
-            likelihood, plan.outputs, _sketches(gp, plan.outputs, plan.noise)
-        )
-        parts = kernel, mean, likelihood, inducing, *q_parameters(best_posterior(plan, gp, sums))
+        parts = self._parts().copy_at(gp.Z, best_posterior(plan, gp, sums))
+        sketches = likelihood_sketches(gp, plan.outputs, plan.default_noise)
+        parts = parts._replace(likelihood=with_defaults(parts.likelihood, plan.outputs, sketches))
         notes = replace(self._notes, columns=plan.evidence.columns)
         meta = self._from_parts(parts, notes, True, self.num_data)
         meta._take_plan(plan, sums)
         return meta
 
-    def record(self) -> dict[str, Any]:
-        outside = {"trained_outside": self._trained_outside()}
-        return super().record() | self._present_plan().record() | outside
+    def record(self) -> schema.Record:
+        model = cast(schema.ModelRecord, super().record())
+        return schema.MetaRecord(model, self._present_plan().record(), self._trained_outside())
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Any:
-        meta = super().from_record(record)
+    def from_record(cls, record: schema.Record) -> Self:
+        assert isinstance(record, schema.MetaRecord)
+        meta = super().from_record(record.model)
         notes = meta._notes
-        plan = Plan.from_record(record, notes.columns, meta.outputs, notes.jitter)
+        plan = Plan.from_record(record.plan, notes.columns, meta.outputs, notes.jitter)
         meta._take_plan(meta._on_own_scales(plan))
-        if record["trained_outside"]:
+        if record.trained_outside:
             meta._taped_rows, meta._notes = True, replace(meta._notes, checked="")
         return meta
-
-
-def _sketches(gp: Blueprint, outputs: Sequence[str], names: Collection[str]) -> dict[str, Any]:
-    """The likelihoods of some outputs."""
-    each = zip(outputs, structure_of(gp).outputs)
-    return {name: gp.sketch(output.node) for name, output in each if name in names}

@@ -3,21 +3,21 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..display import Described
-from ..modules.risks import Risk
-from ..predicts import Predicts
-from ..snapshot import Snapshot
-from ..training.meta_plan import Plan, with_likelihoods
-from ..training.noise import default_likelihood
+from ..fitting.meta.noise import default_likelihood
+from ..fitting.meta.plan import Plan, with_likelihoods
+from ..prediction.predictor import FixedPredictor
+from ..prediction.snapshot import Snapshot
+from ..privacy.risks import Risk
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SitePredictor(Predicts, Described):
+class SitePredictor(FixedPredictor):
     """What `MetaGP.for_site` and `for_new_site` return. It does not follow later changes."""
 
     # None for a new site.
     name: str | None
     source: Snapshot
+    # Those of the meta-GP, as the shared function draws on all its modules.
     risks: tuple[Risk, ...]
 
     @classmethod
@@ -35,31 +35,11 @@ class SitePredictor(Predicts, Described):
                 alike=1e-12 if output in members else 1.0,
             )
             for output, everyone in plan.evidence.members.items()
-            if output in plan.noise
+            if output in plan.default_noise
         }
         gp = with_likelihoods(whole.gp, plan.outputs, parts)
         deviations = plan.among(whole.deviations, whole.gp, witnesses)
         return cls(name, replace(whole, gp=gp, deviations=deviations), risks)
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return self.source.outputs
-
-    @property
-    def columns(self) -> tuple[str, ...] | None:
-        return self.source.columns.names
-
-    @property
-    def likelihood(self) -> Any:
-        """A new copy."""
-        return self.source.gp.build(self.source.structure.likelihood)
-
-    def snapshot(self) -> Snapshot:
-        return self.source
-
-    def disclosure_risks(self) -> tuple[Risk, ...]:
-        """Those of the meta-GP, as the shared function draws on all its modules."""
-        return self.risks
 
     def _facts(self) -> dict[str, Any]:
         inputs = self.columns or self.source.columns.count

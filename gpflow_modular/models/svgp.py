@@ -1,33 +1,47 @@
 """An `SVGP` that trains without tuning, freezes and saves."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import gpflow
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
-from ..blueprint import Blueprint, describe, slots_of
-from ..data import Dataset, default_outputs, read_data
-from ..engine.prior import Posterior, Prior
-from ..engine.structure import inducing_inputs
-from ..engine.threads import computing
+from .. import policy
+from ..aliases import PathLike
+from ..blueprints.describe import describe
+from ..core.posterior import Posterior
+from ..core.prior import Prior
+from ..core.spec import Spec
+from ..core.threads import computing
+from ..data.dataset import Dataset, default_outputs, read_data
+from ..display import progress
 from ..errors import DataError, NumericalError, check_count
-from ..files.container import PathLike, write_file
-from ..inputs import Columns
-from ..modules.disclosure import guard
-from ..modules.freeze import freeze, freeze_rows
-from ..modules.frozen import FrozenModule
-from ..modules.risks import UNCHECKED, Risk, risks_from
-from ..modules.stock import Trained, known_count, read_model
-from ..progress import progress
-from ..training.single import Trainer
+from ..evidence.module import FrozenModule
+from ..files import schema
+from ..files.container import write_file
+from ..files.records import columns_from, columns_record, copied, risk_records, risks_from
+from ..fitting.single import SingleFit
+from ..fitting.trainer import Stage, Trainer
+from ..freezing.freeze import freeze, freeze_rows
+from ..freezing.stock import Trained, known_count, read_model
+from ..likelihoods.stock import targets_of
+from ..privacy.guard import guard
+from ..privacy.risks import UNCHECKED, Risk
 from .base import BaseSVGP, Notes
+from .bridge import Parts, all_or_nothing
 
 _NOT_FITTED = Risk(UNCHECKED.kind, f"{UNCHECKED}; call fit(data)")
+
+
+@dataclass(frozen=True)
+class FitLog:
+    """Being no tuple, it stays out of TensorFlow's tracking."""
+
+    stages: tuple[Stage, ...] = ()
 
 
 class ModularSVGP(BaseSVGP):
@@ -36,14 +50,14 @@ class ModularSVGP(BaseSVGP):
     It infers `num_latent_gps`, and wraps plain inducing points for a multi-output kernel.
     """
 
-    _KIND = "model"
     _notes: Notes
+    _log = FitLog()
 
     def fit(
         self,
         data: Any,
         *,
-        maxiter: int = 1000,
+        maxiter: int = policy.MODEL_STEPS,
         batch_size: int | None = None,
         verbose: bool | None = None,
     ) -> "ModularSVGP":
@@ -57,8 +71,9 @@ class ModularSVGP(BaseSVGP):
             raise DataError("fit needs data: a pair (X, y), or a dict {output: (X, y)}.")
         rows = self._read(data)
         with self._training(maxiter, batch_size, verbose) as trainer:
-            if self._has_free_q():
-                self._adopt(*trainer.fit(self._describe(), rows))
+            if self._parts().has_free_q():
+                single = SingleFit(self._parts().spec(), self._notes.jitter, trainer, batch_size)
+                self._adopt(*single.on_rows(rows))
             else:
                 self._fit_with_scipy(rows, trainer)
             named = rows.outputs != default_outputs(len(rows.outputs))
@@ -67,6 +82,11 @@ class ModularSVGP(BaseSVGP):
             self._note_checked(freeze_rows(self.snapshot(), rows).risks)
         trainer.warn()
         return self
+
+    @property
+    def fit_log(self) -> pd.DataFrame:
+        """A row for each stage of the last `fit`. A model that was loaded or derived has none."""
+        return pd.DataFrame(self._log.stages, columns=Stage._fields)
 
     def freeze(self, data: Any = None, **options: Any) -> FrozenModule:
         """`gpflow_modular.freeze(self, data, **options)`."""
@@ -80,19 +100,11 @@ class ModularSVGP(BaseSVGP):
         """Write one `.gpm` file. Raises `DisclosureError` if it could give back rows."""
         guard(f"The {type(self).__name__}", self.disclosure_risks(), allow_disclosure)
         self.snapshot().check_finite()
-        write_file(path, self._KIND, self.record())
+        write_file(path, self.record())
 
     def _read(self, data: Any) -> Dataset:
         columns, outputs, likelihoods = self._schema()
-        return read_data(data, likelihoods, columns, outputs).observed()
-
-    def _has_free_q(self) -> bool:
-        """Whether `q` may be any Gaussian, so that it can be solved for."""
-        parts = self.q_mu, self.q_sqrt
-        return (
-            all(getattr(p, "trainable", False) and p.prior is None for p in parts)
-            and len(self.q_sqrt.shape) == 3
-        )
+        return read_data(data, targets_of(likelihoods), columns, outputs).observed()
 
     @contextmanager
     def _training(
@@ -101,36 +113,19 @@ class ModularSVGP(BaseSVGP):
         """A trainer. If anything goes wrong, the model is put back as it was."""
         check_count("maxiter", maxiter, 0)
         check_count("batch_size", batch_size)
-        state, values = dict(vars(self)), [(v, v.numpy()) for v in self.variables]
-        try:
-            with progress("Fitting", " steps", verbose=verbose) as bar, computing():
-                yield Trainer(
-                    self._notes.jitter, 1000 if maxiter is None else maxiter, bar.update, batch_size
-                )
-        except BaseException:
-            for name, value in state.items():
-                if vars(self)[name] is not value:
-                    setattr(self, name, value)
-            for variable, value in values:
-                variable.assign(value)
-            raise
+        with (
+            all_or_nothing(self),
+            progress("Fitting", " steps", verbose=verbose) as bar,
+            computing(),
+        ):
+            trainer = Trainer(policy.MODEL_STEPS if maxiter is None else maxiter, bar.update)
+            yield trainer
+        self._log = FitLog(tuple(trainer.log))
 
-    def _adopt(self, gp: Blueprint, q: Posterior) -> None:
-        sources: list[Any] = []
-        before = self._describe(sources)
-        changes = [
-            (sources[slot.index], gp.values[slot.index])
-            for slot in slots_of(gp.tree)
-            if slot.trainable
-            and not np.array_equal(gp.values[slot.index], before.values[slot.index])
-        ]
-        mean, root = q.mean[0], q.root[0]
-        if not self.whiten:
-            L = np.concatenate(Prior.of(gp, self._notes.jitter).roots)
-            mean, root = (L @ mean[..., None])[..., 0], L @ root
+    def _adopt(self, gp: Spec, q: Posterior) -> None:
+        roots = None if self.whiten else np.concatenate(Prior.of(gp, self._notes.jitter).roots)
         with self._cache.lock:
-            for parameter, value in *changes, (self.q_mu, mean.T), (self.q_sqrt, root):
-                parameter.assign(value)
+            self._parts().assign(gp, q, roots)
 
     def _fit_with_scipy(self, rows: Dataset | None, trainer: Trainer) -> None:
         """For a `q` that is diagonal or partly held, which has no closed form."""
@@ -145,36 +140,37 @@ class ModularSVGP(BaseSVGP):
                 closure, variables, options={"maxiter": trainer.maxiter}
             )
         self.num_data, trainer.converged = num_data, result.success
+        trainer.note(
+            "all parameters", "SciPy's L-BFGS, as q is not free", -result.fun, f"{result.nit} steps"
+        )
         if not np.isfinite(result.fun):
             raise NumericalError("The bound is not finite, so nothing was changed.")
 
-    def _digest(self) -> str:
-        arrays = self.q_mu, *inducing_inputs(self.inducing_variable, 1)
-        return hashlib.sha256(b"".join(np.asarray(array).tobytes() for array in arrays)).hexdigest()
-
     def _note_checked(self, risks: tuple[Risk, ...]) -> None:
-        self._notes = replace(self._notes, risks=risks, checked=self._digest())
+        self._notes = replace(self._notes, risks=risks, checked=self._parts().digest())
 
     def _is_as_checked(self) -> bool:
-        return self._notes.checked == self._digest()
+        return self._notes.checked == self._parts().digest()
 
-    def record(self) -> dict[str, Any]:
-        notes = self._notes
-        risks = [risk.record() for risk in notes.risks]
-        return {
-            "parts": describe(self._parts()),
-            "whiten": bool(self.whiten),
-            "num_data": known_count(self.num_data),
-            "columns": (notes.columns.count, notes.columns.names),
-            "notes": (notes.outputs, notes.jitter, risks, notes.checked),
-        }
+    def record(self) -> schema.Record:
+        return copied(
+            schema.ModelRecord,
+            self._notes,
+            parts=describe(self._parts()),
+            whiten=bool(self.whiten),
+            num_data=known_count(self.num_data),
+            columns=columns_record(self._notes.columns),
+            risks=risk_records(self._notes.risks),
+        )
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> Any:
-        outputs, jitter, risks, checked = record["notes"]
-        notes = Notes(Columns(*record["columns"]), outputs, jitter, risks_from(risks), checked)
-        parts = record["parts"].build(record["parts"].tree)
-        model = cls._from_parts(parts, notes, record["whiten"], record["num_data"])
+    def from_record(cls, record: schema.Record) -> Self:
+        assert isinstance(record, schema.ModelRecord)
+        notes = copied(
+            Notes, record, columns=columns_from(record.columns), risks=risks_from(record.risks)
+        )
+        parts = Parts(*record.parts.build(record.parts.tree))
+        model = cls._from_parts(parts, notes, record.whiten, record.num_data)
         model.snapshot().check_finite()
         return model
 

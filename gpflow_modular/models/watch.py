@@ -9,7 +9,7 @@ import gpflow
 import numpy as np
 import tensorflow as tf
 
-from ..blueprint import attributes
+from ..blueprints.internals import attributes
 
 
 def fingerprint(item: Any, marks: list[Any] | None = None) -> list[Any]:

@@ -1,0 +1,207 @@
+"""Evidence, in blocks of bounded size: rows of data, and the pseudo-observations of sites.
+
+Both observe linear functionals of `f`, so the bound treats them alike. Each observation enters the
+solve as a Gaussian factor `exp(t f − ½ β f²)`; `Factors` stacks `β` and `t` as `[B, 2, J, n]`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .. import policy
+from ..aliases import Array
+from ..blueprints.tree import slots_of
+from . import traced
+from .covariance import Covariance, Pull
+from .linalg import T
+from .site import Site, alike_in_size
+from .structure import Output, Structure
+from .traced import Gradients, Values, accumulate
+
+Factors: TypeAlias = Array
+
+
+def block_length(inducing: int) -> int:
+    return max(policy.BLOCK_ENTRIES // inducing, policy.LEAST_BLOCK_ROWS)
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    """The expected log-likelihood `[B]`, the factors that match it, and its gradient by slot."""
+
+    value: Array
+    factors: Factors | None
+    gradients: Gradients
+
+
+@dataclass(frozen=True, eq=False)
+class RowBlock:
+    """Inputs `[B, n, D]`, and targets and weights `[B, outputs, n]`. Weight 0 is "not observed"."""
+
+    structure: Structure
+    points: Array
+    y: Array
+    weight: Array
+
+    @classmethod
+    def split(cls, structure: Structure, X: Array, Y: Array, length: int) -> list["RowBlock"]:
+        """Blocks of `length` rows from `X` and `Y` `[B, N, ·]`, where NaN is "not observed"."""
+        blocks = []
+        for start in range(0, X.shape[1], length):
+            y = T(Y[:, start : start + length])
+            seen = ~np.isnan(y)
+            if not seen.all():  # a hole takes any valid target, which its weight then cancels
+                valid = np.take_along_axis(y, seen.argmax(2)[..., None], 2)
+                y = np.where(seen, y, np.nan_to_num(valid, nan=0.5))
+            blocks.append(cls(structure, X[:, start : start + length], y, seen))
+        return blocks
+
+    @property
+    def functions(self) -> Sequence[int]:
+        return range(self.structure.functions)
+
+    @property
+    def conjugate(self) -> bool:
+        return all(output.noise for output in self.structure.outputs)
+
+    def take(self, problems: Array) -> "RowBlock":
+        return RowBlock(
+            self.structure, self.points[problems], self.y[problems], self.weight[problems]
+        )
+
+    def observe(self, at_points: Array) -> Array:
+        return at_points
+
+    def unobserve(self, gradient: Array) -> Array:
+        return gradient
+
+    def prior_variance(self, covariance: Covariance, values: Values) -> tuple[Array, Pull]:
+        return covariance.diagonal(values, self.points)
+
+    def factors(self, values: Values, others: Factors | None) -> Factors:
+        """The exact factors of the Gaussian outputs, beside `others` for the rest."""
+        shape = len(self.y), 2, self.structure.functions, self.y.shape[2]
+        factors = np.zeros(shape) if others is None else others.copy()
+        for d, output in enumerate(self.structure.outputs):
+            if output.noise:
+                beta, t = factors[:, :, output.functions.start].swapaxes(0, 1)
+                np.divide(
+                    self.weight[:, d], output.noise_at(values, self.points)[0][:, 0], out=beta
+                )
+                np.multiply(beta, self.y[:, d], out=t)
+        return factors
+
+    def score(self, values: Values, mean: Array, var: Array, active: Array | None = None) -> Score:
+        """At the marginals `[B, J, n]`. Problems that are not `active` may be skipped."""
+        value, gradients = np.zeros(len(mean)), Gradients()
+        factors = None if self.conjugate else np.zeros((len(mean), 2, *mean.shape[1:]))
+        for d, output in enumerate(self.structure.outputs):
+            own, y, weight = output.functions, self.y[:, d], self.weight[:, d]
+            if factors is None or output.noise:
+                noise, pull = output.noise_at(values, self.points)
+                noise = noise[:, 0, :1] if noise.strides[2] == 0 else noise[:, 0]
+                misfit = ((y - mean[:, own.start]) ** 2 + var[:, own.start]) / noise
+                value -= 0.5 * np.sum(weight * (misfit + np.log(2 * np.pi * noise)), 1)
+                accumulate(gradients, pull((weight * (misfit - 1) / (2 * noise))[:, None]))
+                continue
+            weight = weight if active is None else weight * active[:, None]
+            cells = self.points, T(mean[:, own]), T(var[:, own]), y[..., None]
+            each, by_mean, by_var, by_slot = _expectations(output, values, cells, weight)
+            value += np.sum(weight * each, 1)
+            factors[:, 0, own] = beta = -2 * T(by_var)
+            factors[:, 1, own] = T(by_mean) + beta * mean[:, own]
+            accumulate(gradients, by_slot)
+        return Score(value, factors, gradients)
+
+
+def _variational_expectations(likelihood: Any, X: Any, mean: Any, var: Any, y: Any) -> Any:
+    return likelihood.variational_expectations(X, mean, var, y)
+
+
+def _expectations(output: Output, values: Values, cells: Values, weight: Array) -> Any:
+    """Each cell's expected log-likelihood, and weighted gradients by mean, variance and slot."""
+    node, method = output.node, _variational_expectations
+    if len(weight) > 1 and slots_of(node):
+        each, by_cell, by_slot = traced.pull_back(node, method, values, cells, weight * 1.0)
+        return each, by_cell[1], by_cell[2], by_slot
+    # The problems share one likelihood, so one flat call serves, on the observed cells alone.
+    seen = weight > 0
+    results = np.zeros(weight.shape), np.zeros(cells[1].shape), np.zeros(cells[2].shape)
+    if not seen.any():
+        return *results, {slot.index: np.zeros_like(values[slot.index]) for slot in slots_of(node)}
+    flat = [cell[seen][None] for cell in cells]
+    each, by_cell, by_slot = traced.pull_back(node, method, values, flat, weight[seen][None] * 1.0)
+    for whole, part in zip(results, (each, by_cell[1], by_cell[2])):
+        whole[seen] = part[0]
+    return *results, by_slot
+
+
+@dataclass(frozen=True, eq=False)
+class SiteBlock:
+    """`K` sites of one function, with the leading axes `[B, K]`."""
+
+    function: int
+    site: Site
+    conjugate = True
+
+    @classmethod
+    def pack(cls, function: int, sites: Sequence[Site], length: int) -> list["SiteBlock"]:
+        """Blocks of about `length` points, for one problem."""
+        sites = [site for site in sites if len(site.y)]
+        groups = alike_in_size(sites, length)
+        return [cls(function, Site.stack([sites[k] for k in group])[None]) for group in groups]
+
+    @property
+    def functions(self) -> Sequence[int]:
+        return [self.function]
+
+    @property
+    def points(self) -> Array:
+        return self.site.Z.reshape(len(self.site.Z), -1, self.site.Z.shape[-1])
+
+    @cached_property
+    def precision(self) -> Array:
+        return T(self.site.R) @ self.site.R
+
+    def take(self, problems: Array) -> "SiteBlock":
+        return replace(self, site=self.site[problems])
+
+    def observe(self, at_points: Array) -> Array:
+        """`R ·` site by site, from `[B, ·, K m]` to `[B, ·, K r]`."""
+        return _apply(at_points, T(self.site.R))
+
+    def unobserve(self, gradient: Array) -> Array:
+        return _apply(gradient, self.site.R)
+
+    def prior_variance(self, covariance: Covariance, values: Values) -> tuple[Array, Pull]:
+        """`tr(R K Rᵀ)`, shared evenly among a site's observations: only their sum is ever used."""
+        K, pull = covariance.within(values, self.site.Z)
+        rank = self.site.y.shape[2]
+        trace = np.einsum("bkij,bkij->bk", self.precision, K)
+        return (
+            np.repeat(trace / rank, rank, 1),
+            lambda G: pull(self.precision * G[:, ::rank, None, None]),
+        )
+
+    def factors(self, values: Values, others: Factors | None) -> Factors:
+        y = self.site.y.reshape(len(self.site.y), 1, -1)
+        return np.stack([np.ones_like(y), y], 1)
+
+    def score(self, values: Values, mean: Array, var: Array, active: Array | None = None) -> Score:
+        return Score(
+            -0.5 * np.sum((self.site.y.reshape(mean.shape) - mean) ** 2 + var, (1, 2)), None, {}
+        )
+
+
+Block = RowBlock | SiteBlock
+
+
+def _apply(wide: Array, matrices: Array) -> Array:
+    B, K, _, width = matrices.shape
+    result = np.empty((B, wide.shape[1], K, width))
+    by_site = np.ascontiguousarray(wide).reshape(B, wide.shape[1], K, -1).swapaxes(1, 2)
+    np.matmul(by_site, matrices, out=result.swapaxes(1, 2))
+    return result.reshape(B, wide.shape[1], -1)

@@ -1,0 +1,270 @@
+"""Condense evidence into one site for each function, on the inducing points of a trained GP."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from gpflow.likelihoods import Likelihood
+
+from .. import policy
+from ..aliases import Array
+from ..data.inputs import spread
+from . import traced
+from .blocks import Block, Factors, RowBlock, SiteBlock
+from .bound import reducers, score
+from .covariance import closeness, matern12
+from .linalg import T, cholesky, diagonal, invert_lower
+from .posterior import Posterior
+from .prior import Prior
+from .projection import Passes, Projection, project
+from .site import Site
+
+
+class Scatter(NamedTuple):
+    """How the rows lay about a site. All are variances of `f` but two, and 0 where unknown."""
+
+    # What the module's kernel leaves open between its points, on average over the rows.
+    missed: float = 0.0
+    # The noise that the site was weighed by, and that which its residuals show.
+    noise: float = 0.0
+    residual: float = 0.0
+    # The residuals' degrees of freedom, and their correlation between neighbouring rows.
+    freedom: float = 0.0
+    echo: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Condensed:
+    """A batch's sites, a block for each function, and each row's leverage `[B, N]`."""
+
+    sites: list[SiteBlock]
+    leverage: Array
+    # The fields of `Scatter`, `[B, J, ·]`.
+    scatter: Array
+
+    def of(self, problem: int) -> tuple[Site, ...]:
+        return tuple(block.site[problem, 0].trimmed() for block in self.sites)
+
+
+def matching_factors(
+    prior: Prior,
+    q: Posterior,
+    blocks: Sequence[Block],
+    predict: Callable[[Array], Sequence[Array]] | None = None,
+) -> tuple[Array, list[Factors]]:
+    """The expected log-likelihood at `q`, and factors with its slopes but no negative curvature.
+
+    :param predict: gives the rows' marginals `[n, J]`, if not those of `q`.
+    """
+    reducing = reducers(prior, q)
+    white = np.einsum("bjq,bq->bj", prior.W**2, prior.white())[:, None, :, None]
+
+    def of(index: int, view: Projection) -> tuple[Array, Factors]:
+        block = view.block
+        mean, var, _ = view.marginals(q, reducing)
+        if isinstance(block, SiteBlock):
+            return block.score(prior.values, mean, var).value, block.factors(prior.values, None)
+        if predict:
+            mean, var = (part.T[None] for part in predict(block.points[0]))
+        var = np.maximum(var, 1e-12 * prior.variances[..., None])
+        own = block.score(prior.values, mean, var)
+        if own.factors is not None:
+            _floor_curvature(prior, block, own.factors, mean, var)
+        factors = block.factors(prior.values, own.factors)
+        # A White term is noise between the rows and the smooth function that the site speaks of.
+        return own.value, factors / (1 + white * factors[:, :1]) if white.any() else factors
+
+    values, factors = zip(*Passes(lambda b: Projection(prior, b), blocks, 1 << 30).map(of))
+    return np.sum(values, 0), list(factors)
+
+
+def _expected_curvature(likelihood: Likelihood, mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:
+    return likelihood.expected_curvature(mean, var)
+
+
+def _floor_curvature(
+    prior: Prior, rows: RowBlock, factors: Factors, mean: Array, var: Array
+) -> None:
+    """Raise `β` row by row, and `t` with it, so that each row's slope at the mean stays."""
+    for d, output in enumerate(prior.structure.outputs):
+        own, weight = output.functions, rows.weight[:, d, None]
+        beta = factors[:, 0, own]
+        if output.family.expected_curvature:
+            cells = T(mean[:, own]), T(var[:, own])
+            beta = weight * T(
+                traced.call(output.node, _expected_curvature, prior.values, *cells)[0]
+            )
+        beta = np.maximum(beta, weight * policy.LEAST_CURVATURE / prior.variances[:, own, None])
+        factors[:, 1, own] += (beta - factors[:, 0, own]) * mean[:, own]
+        factors[:, 0, own] = beta
+
+
+class _Interpolator:
+    """The weights `w = (K_ZZ + ε M_ZZ)⁻¹ (k + ε m)` that give a function's values from `u`.
+
+    `M` is a rough kernel. Jitter in its place would erase all but a smooth module's few leading
+    directions, and a rougher meta-GP would then forget the module's region.
+    """
+
+    def __init__(self, prior: Prior, function: int) -> None:
+        self.prior, self.function = prior, function
+        self.latents = prior.latents_of([function])
+        self.Z = site_inputs(prior, function)
+        extent = np.ptp(self.Z, axis=1)
+        self.extent = np.where(extent > 0, extent, np.inf)
+        self.variance = prior.variances[:, function, None]
+        K = self.covariance(self.Z)
+        root = np.full_like(K, np.nan)
+        for jitter in 1e-12, 1e-9, 1e-6:  # more only where rounding has broken the matrix
+            if (failed := np.isnan(root).any((1, 2))).any():
+                trial = K[failed]
+                diagonal(trial)[:] += jitter * self.variance[failed]
+                root[failed] = cholesky(trial)
+        self.whitener = invert_lower(root)
+
+    def covariance(self, X: Array) -> Array:
+        prior = self.prior
+        K = matern12(closeness(self.Z, X, self.extent)[0])[0]
+        K *= policy.ROUGHNESS * self.variance[..., None]
+        for q in self.latents:
+            own = prior.structure.covariances[q].between(prior.values, self.Z, X)[0]
+            own *= prior.W[:, self.function, q, None, None] ** 2
+            K += own
+        return K
+
+    def mean(self, X: Array) -> Array:
+        return self.prior.structure.mean(self.prior.values, X, [self.function])[0]
+
+
+def site_inputs(prior: Prior, function: int) -> Array:
+    """The union of the inducing points of a function's latents."""
+    slots = {prior.structure.inducing[q]: prior.Z[q] for q in prior.latents_of([function])}
+    if len(slots) == 1:
+        return next(iter(slots.values()))
+    return np.unique(np.concatenate(list(slots.values()), 1), axis=1)
+
+
+def condense(prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors]) -> Condensed:
+    """SiteBlock with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`."""
+    each = []
+    for function in range(prior.structure.functions):
+        own = [
+            (block, f[:, :, list(block.functions).index(function)])
+            for block, f in zip(blocks, factors)
+            if function in block.functions
+        ]
+        each.append(_condense_one(_Interpolator(prior, function), own))
+    sites, leverage, scatter = zip(*each)
+    return Condensed(list(sites), np.max(leverage, 0), np.stack(scatter, 1))
+
+
+def _condense_one(
+    weights: _Interpolator, own: list[tuple[Block, Array]]
+) -> tuple[SiteBlock, Array, Array]:
+    count, size, _ = weights.Z.shape
+
+    def whitened(block: Block) -> Array:
+        return weights.whitener @ block.observe(weights.covariance(block.points))
+
+    def sums(index: int, A: Array) -> tuple[Array, Array]:
+        block, factors = own[index]
+        beta, t = factors[:, :1], factors[:, 1:]
+        scaled = A * np.sqrt(beta)
+        return scaled @ T(scaled), A @ T(t - beta * block.observe(weights.mean(block.points)))
+
+    passes = Passes(whitened, [block for block, _ in own], size)
+    precision, shift = np.zeros((count, size, size)), np.zeros((count, size, 1))
+    for own_precision, own_shift in passes.map(sums):
+        precision += own_precision
+        shift += own_shift
+    broken = ~np.isfinite(precision).all((1, 2))
+    precision[broken], shift[broken] = np.eye(size), np.nan
+    strengths, directions = np.linalg.eigh(precision)
+    kept = strengths > 1e-13 * strengths[:, -1:]
+    root = np.sqrt(np.where(kept, strengths, 0))[..., None]
+    inverse = np.where(kept[..., None], 1 / root, 0) * T(directions)
+    R = root * T(directions) @ weights.whitener
+    y = inverse @ shift + R @ T(weights.mean(weights.Z))
+
+    site = SiteBlock(weights.function, Site(weights.Z, R, y[..., 0])[:, None])
+    if not any(isinstance(block, RowBlock) for block, _ in own):
+        return site, np.zeros((count, 0)), np.zeros((count, len(Scatter._fields)))
+    fitted = T(directions @ (T(directions) @ shift / (1 + strengths[..., None])))
+
+    def of_rows(index: int, A: Array) -> Array:
+        block, factors = own[index]
+        beta, t, scaled = factors[:, 0], factors[:, 1], inverse @ A
+        predicted = (fitted @ A + block.observe(weights.mean(block.points)))[:, 0]
+        residual = np.where(beta > 0, (t - beta * predicted) / np.sqrt(beta), 0)
+        each = np.einsum("bmn,bmn->bn", scaled, scaled), np.einsum("bmn,bmn->bn", A, A)
+        return np.stack([beta, residual, beta * each[0], beta * each[1]])
+
+    found = [(a, b) for a, (b, _) in zip(passes.map(of_rows), own) if isinstance(b, RowBlock)]
+    beta, residual, leverage, explained = np.concatenate([arrays for arrays, _ in found], 2)
+    rows, total = np.count_nonzero(beta, 1), beta.sum(1)
+    freedom = np.maximum(rows - np.maximum(np.sum(strengths / (1 + strengths), 1), 1), 0)
+    variance, noise = weights.variance[:, 0], rows / total
+    scatter = [  # the fields of `Scatter`
+        np.maximum(variance - explained.sum(1) / total, policy.ROUGHNESS * variance),
+        noise,
+        noise * np.sum(residual**2, 1) / freedom,
+        freedom,
+        _echo(found[0][1].points, found[0][0][1], policy.echo_pairs(rows)),
+    ]
+    return site, leverage, np.nan_to_num(np.stack(scatter, 1), posinf=0)
+
+
+def neighbouring(X: Array, seen: Array, values: Array, pairs: Array) -> tuple[Array, Array]:
+    """The values `[B, n]` of so many rows that are `seen`, and those of each one's nearest row.
+
+    Both are 0 past a problem's own number of pairs.
+    """
+    rows, probes, sd = seen.sum(1)[:, None], np.arange(pairs.max()), spread(X)[:, None]
+    counted = (probes < pairs[:, None]) & (rows > 1)
+    places = np.minimum(probes * rows // np.maximum(pairs, 1)[:, None], X.shape[1] - 1)
+    probes = np.take_along_axis(np.argsort(~seen, 1, kind="stable"), places, 1)
+    x = (X - X[:, :1]) / np.where(sd > 0, sd, np.inf)
+    near = np.take_along_axis(x, probes[..., None], 1) @ T(x)
+    near -= np.where(seen, 0.5 * np.einsum("bnd,bnd->bn", x, x), np.inf)[:, None]
+    np.put_along_axis(near, probes[..., None], -np.inf, 2)
+    own, other = (np.take_along_axis(values, i, 1) for i in (probes, near.argmax(2)))
+    return np.where(counted, own, 0), np.where(counted, other, 0)
+
+
+def _echo(X: Array, residual: Array, pairs: Array) -> Array:
+    """The correlation between some rows' residuals and their nearest rows'. Noise has none."""
+    own, other = neighbouring(X, residual != 0, residual, pairs)
+    return 2 * np.sum(own * other, 1) / np.sum(own**2 + other**2, 1)
+
+
+def ratio_site(prior: Prior, q: Posterior) -> tuple[Site, float]:
+    """The site `q/p` of one single-function GP, and the `c` that makes `E_q[log t]` its KL."""
+    mean, root, whitener = q.mean[0, 0], q.root[0, 0], prior.whiteners[0][0]
+    directions, sds, _ = np.linalg.svd(root)
+    strengths = np.maximum(sds**-2 - 1, policy.LEAST_CURVATURE)
+    along = directions.T @ mean
+    R = np.sqrt(strengths)[:, None] * directions.T @ whitener
+    y = (1 + strengths) * along / np.sqrt(strengths)
+    constant = q.kl()[0] + 0.5 * np.sum(along**2 / strengths + strengths * sds**2)
+    y = y + R @ prior.structure.mean(prior.values, prior.Z[0], [0])[0][0, 0]
+    if white := prior.white()[0, 0]:
+        blur = invert_lower(np.linalg.cholesky(np.eye(len(R)) + white * R @ R.T))
+        R, y, constant = blur @ R, blur @ y, constant + np.log(np.diag(blur)).sum()
+    return Site(prior.Z[0][0].copy(), R, y), float(constant)
+
+
+def site_constant(prior: Prior, q: Posterior, sites: Sequence[SiteBlock], expected: Array) -> Array:
+    """The `c` at which the sites give the GP's own prediction its expected log-likelihood."""
+    return expected - score(prior, project(prior, sites), q)[0]
+
+
+def function_moments(prior: Prior, q: Posterior) -> Array:
+    """Each function's level and its variance about it, over the inducing points: `[B, J, 2]`."""
+    Z = prior.Z[0]
+    nothing = np.zeros((len(Z), 0, 0))
+    view = Projection(prior, RowBlock(prior.structure, Z, nothing, nothing))
+    mean, var, _ = view.marginals(q, reducers(prior, q))
+    variance = np.maximum(mean.var(2) + var.mean(2), 1e-9 * prior.variances)
+    return np.stack([mean.mean(2), variance], -1)

@@ -1,0 +1,182 @@
+"""Kernel matrices and their gradients: in NumPy for the usual kernels, traced for all others.
+
+Each method returns a value and a `pull`, which takes the bound's gradient by that value and gives
+its gradient by slot. `between` adds the gradient by its first input, under the key `INPUT`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gpflow import kernels
+
+from ..aliases import Array
+from ..blueprints.build import bind
+from ..blueprints.tree import Node
+from ..errors import UnsupportedModelError
+from . import traced
+from .kernels import covariance
+from .linalg import T
+from .traced import Gradients, Values
+
+Pull = Callable[[Array], Gradients]
+INPUT = "input"
+
+
+def _squared_exponential(s: Array) -> tuple[Array, Array]:
+    k = np.exp(s, out=s)
+    return k, k
+
+
+def _distance(s: Array, factor: float) -> tuple[Array, Array]:
+    """`r = √factor · distance` and `exp(−r)`."""
+    s *= -2 * factor
+    r = np.sqrt(np.maximum(s, 0, out=s), out=s)
+    decay = np.negative(r)
+    return r, np.exp(decay, out=decay)
+
+
+def matern12(s: Array) -> tuple[Array, Array]:
+    r, decay = _distance(s, 1)
+    r[r < 1e-7] = np.inf  # the kernel has no slope where two points meet
+    return decay, np.divide(decay, r, out=r)
+
+
+def _matern32(s: Array) -> tuple[Array, Array]:
+    k, decay = _distance(s, 3)
+    k += 1
+    k *= decay
+    decay *= 3
+    return k, decay
+
+
+def _matern52(s: Array) -> tuple[Array, Array]:
+    r, slope = _distance(s, 5)
+    k = slope * r
+    slope += k
+    k *= r
+    k *= 1 / 3
+    k += slope
+    slope *= 5 / 3
+    return k, slope
+
+
+# From s = −½ (scaled distance)², which they overwrite, to the unit kernel and its slope in s.
+PROFILES: dict[type, Callable[[Array], tuple[Array, Array]]] = {
+    kernels.SquaredExponential: _squared_exponential,
+    kernels.Matern12: matern12,
+    kernels.Matern32: _matern32,
+    kernels.Matern52: _matern52,
+}
+
+
+def closeness(Z: Array, X: Array, lengthscales: Array) -> tuple[Array, Array, Array]:
+    """`s = −½‖z − x‖²` in one product, `[..., M, n]`, and the scaled `[z, ·]` and `[x, ·]ᵀ`."""
+    D, origin = Z.shape[-1], Z[..., :1, :]
+    z = np.ones((*Z.shape[:-1], D + 2))
+    x = np.ones((*X.shape[:-2], D + 2, X.shape[-2]))
+    for scaled, points, square in (T(z), Z, D), (x, X, D + 1):
+        own = np.subtract(T(points), T(origin), out=scaled[..., :D, :])
+        own /= lengthscales[..., None]
+        scaled[..., square, :] = -0.5 * np.einsum("...dn,...dn->...n", own, own)
+    return z @ x, z, x
+
+
+class Stationary:
+    """A squared-exponential or Matérn kernel."""
+
+    def __init__(self, node: Node) -> None:
+        self.profile = PROFILES[node.cls]
+        self.variance = node["variance"].index
+        self.lengthscales = node["lengthscales"].index
+        self.dims = bind(node["active_dims"])
+
+    def check(self, values: Values, inputs: int) -> None:
+        try:
+            active = len(np.arange(inputs)[self.dims])
+        except IndexError:
+            raise UnsupportedModelError(
+                f"The kernel's active_dims {self.dims} reach past the {inputs} input column(s)."
+            ) from None
+        if (count := values[self.lengthscales][0].size) not in (1, active):
+            raise UnsupportedModelError(
+                f"The kernel has {count} lengthscales, but acts on {active} input column(s)."
+            )
+
+    def between(self, values: Values, Z: Array, X: Array) -> tuple[Array, Pull]:
+        lead = (len(Z),) + (1,) * (Z.ndim - 3)
+        variance = values[self.variance].reshape(*lead, 1, 1)
+        lengthscales = values[self.lengthscales].reshape(*lead, -1)
+        s, z, x = closeness(Z[..., self.dims], X[..., self.dims], lengthscales)
+        K, slope = self.profile(s)
+        K *= variance
+
+        def pull(G: Array) -> Gradients:
+            B, D = len(G), z.shape[-1] - 2
+            H, scale = G * slope, 1.0 if slope is K else variance
+            own, other = z[..., :D], x[..., :D, :]
+            moments = H @ T(np.concatenate([x[..., : D + 1, :], other * other], -2)) * scale
+            first, total, second = moments[..., :D], moments[..., D : D + 1], moments[..., D + 1 :]
+            by_own = first - total * own
+            by_scale = (second - own * (first + by_own)) / lengthscales[..., None, :]
+            by_scale = by_scale.reshape(B, -1, lengthscales.shape[-1]).sum(1)
+            weighted = total if slope is K else np.einsum("...mn,...mn->...m", G, K)
+            by_input = np.zeros_like(Z)
+            by_input[..., self.dims] = by_own / lengthscales[..., None, :]
+            return {
+                **self._by_variance(values, weighted.reshape(B, -1).sum(1) / variance.ravel()),
+                self.lengthscales: by_scale.reshape(values[self.lengthscales].shape),
+                INPUT: by_input,
+            }
+
+        return K, pull
+
+    def within(self, values: Values, Z: Array) -> tuple[Array, Pull]:
+        """The matrices of a stack of small sets, `[B, K, m, m]`."""
+        K, pull = self.between(values, Z, Z)
+        return K, lambda G: {slot: g for slot, g in pull(G).items() if slot != INPUT}
+
+    def diagonal(self, values: Values, X: Array) -> tuple[Array, Pull]:
+        variance = np.broadcast_to(values[self.variance].reshape(-1, 1), X.shape[:2])
+        return variance, lambda G: self._by_variance(values, G.sum(1))
+
+    def _by_variance(self, values: Values, gradient: Array) -> Gradients:
+        return {self.variance: gradient.reshape(values[self.variance].shape)}
+
+
+class Traced:
+    """Any other kernel."""
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    def check(self, values: Values, inputs: int) -> None:
+        """Tracing finds any mismatch."""
+
+    def between(self, values: Values, Z: Array, X: Array) -> tuple[Array, Pull]:
+        return evaluate(self.node, covariance, values, Z, X)
+
+    def within(self, values: Values, Z: Array) -> tuple[Array, Pull]:
+        return evaluate(self.node, covariance, values, Z)
+
+    def diagonal(self, values: Values, X: Array) -> tuple[Array, Pull]:
+        return evaluate(self.node, _diagonal, values, X)
+
+
+Covariance = Stationary | Traced
+
+
+def covariance_of(node: Node) -> Covariance:
+    return Stationary(node) if node.cls in PROFILES else Traced(node)
+
+
+def evaluate(node: Node, method: Any, values: Values, *inputs: Array) -> tuple[Array, Pull]:
+    def pull(G: Array) -> Gradients:
+        _, by_input, by_slot = traced.pull_back(node, method, values, inputs, G)
+        return {**by_slot, INPUT: by_input[0]} if len(inputs) == 2 else by_slot
+
+    return traced.call(node, method, values, *inputs)[0], pull
+
+
+def _diagonal(kernel: kernels.Kernel, X: Any) -> Any:
+    return kernel(X, full_cov=False)

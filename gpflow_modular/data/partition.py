@@ -1,0 +1,63 @@
+"""Split one table into compact regional parts."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import policy
+from ..aliases import Array
+from ..errors import ArgumentError, DataError, check_count
+from .cells import as_array
+from .inputs import read_inputs, spread, standardise
+from .tables import Table, as_table, check_alignment
+
+
+def partition(data: Any, *, rows: int | None = None) -> dict[str, tuple[Any, Any]]:
+    """`(X, y)` as named parts of about equal size, each a box of the inputs, for `fit_modules`.
+
+    :param rows: the most rows of a part.
+    """
+    check_count("rows", rows)
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise ArgumentError(
+            f"data must be a pair (X, y), not a {type(data).__name__}. For several outputs, give y "
+            "a column for each, with NaN where it was not observed."
+        )
+    X, y = (as_table(part, what) for part, what in zip(data, "Xy"))
+    check_alignment(X, y, "X and y")
+    points = read_inputs(X)[0]
+    X, y = _sliceable(X, "X"), _sliceable(y, "y")
+    if not len(points) or y.ndim == 0 or len(y) != len(points):
+        raise DataError(f"X has {len(points)} rows, and y has shape {list(y.shape)}.")
+    count = -(-len(points) // (rows or policy.PART_ROWS))
+    boxes = halved(standardise(points, points.min(0), spread(points)), count)
+    digits = len(str(count - 1))
+    return {
+        f"region {k:0{digits}}": (X.take(own, axis=0), y.take(own, axis=0))
+        for k, own in enumerate(map(np.sort, boxes))
+    }
+
+
+def halved(points: Array, count: int) -> list[Array]:
+    """The positions of `count` groups of about equal size, by cutting across the widest column."""
+
+    def split(own: Array, groups: int) -> list[Array]:
+        if groups == 1:
+            return [own]
+        widths = np.round(points[own].std(0), 6)
+        # Rows that tie at the cut are told apart by the next widest column.
+        own = own[np.lexsort(points[own].T[np.argsort(widths, kind="stable")[-2:]])]
+        cut = len(own) * (groups // 2) // groups
+        return split(own[:cut], groups // 2) + split(own[cut:], groups - groups // 2)
+
+    return split(np.arange(len(points)), count)
+
+
+def _sliceable(part: Any, what: str) -> pd.DataFrame | pd.Series | Array:
+    if not isinstance(part, Table):
+        return as_array(part, what)
+    frame = pd.DataFrame(dict(enumerate(part.columns)), index=part.index)
+    return (
+        frame[0].rename(part.labels[0]) if part.is_series else frame.set_axis(part.labels, axis=1)
+    )

@@ -1,0 +1,1 @@
+"""Whether to trust a merge: the report on its modules, and the committee baselines."""

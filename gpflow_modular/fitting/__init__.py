@@ -1,0 +1,1 @@
+"""Training. Every search runs through `Trainer`, and takes its constants from `policy`."""

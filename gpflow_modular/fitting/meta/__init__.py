@@ -1,0 +1,1 @@
+"""Set a meta-GP up from its modules, and train it."""

@@ -1,0 +1,236 @@
+"""Learn how far a meta-GP's modules deviate from the shared function, and whether that matters."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ... import policy
+from ...aliases import Array
+from ...blueprints.tree import POSITIVE, Slot
+from ...core.bound import unexplained
+from ...core.conditional import Conditional
+from ...core.prior import Prior
+from ...core.problems import Accept
+from ...core.spec import Spec
+from ...core.traced import Gradients, Values
+from ...deviations.bound import SPREAD, Panel, Solved, panels_of, solve_deviating
+from ...deviations.model import Deviations
+from ...deviations.witness import Witness
+from ...errors import listing
+from ...likelihoods.stock import family_of
+from ..trainer import Trainer
+from .inducing import place
+from .levels import centres, is_biased
+from .plan import Plan
+from .priors import broadened, meta_hints, meta_starts, spread_prior
+from .survey import Survey
+
+
+def learn_deviations(plan: Plan, gp: Spec, found: Survey, trainer: Trainer) -> tuple[Plan, Spec]:
+    """The plan with its sites weighed and any `spreads` that gain, and the GP learned beside."""
+    if _split_by_class(plan, gp):
+        trainer.note("deviations", "nothing: most sites hold one class", np.nan, "no deviations")
+        return replace(plan.weighed(()), spreads=None), gp
+    fit = _DeviatingFit(plan, gp, found, trainer)
+    fit.climb("rough deviations", slack=policy.DEVIATION_SLACK)
+    if not np.isfinite(fit.value(fit.gp)):  # the paper's model may still be sound
+        fit.note("deviations", "their bound, which is not finite", "no deviations")
+        return replace(plan.weighed(()), spreads=None), gp
+    fit.try_shared_detail()
+    fit.weigh()
+    larger = fit.placed_in_full()
+    reason = fit.reason_to_deviate(larger)
+    fit.note(
+        "deviations or none",
+        f"one function on {len(larger.Z)} points",
+        f"deviations, as {reason}" if reason else "no deviations",
+    )
+    if not reason:
+        return replace(fit.plan, spreads=None), larger
+    fit.climb("deviations", moving=not plan.default_inducing or bool(plan.num_inducing))
+    if (larger := fit.on_points_of(larger)) is not fit.gp:
+        fit.gp = larger if fit.needs(larger) else fit.gp
+        fit.note("shared points", f"{len(larger.Z)} picked points", f"{len(fit.gp.Z)} points")
+    return fit.plan, fit.gp
+
+
+def _split_by_class(plan: Plan, gp: Spec) -> bool:
+    """Sites that were formed by their class differ by that alone, which is no deviation."""
+    return any(
+        2 * sum(own.rows * own.flat for own in witnesses) > sum(own.rows for own in witnesses)
+        for name, likelihood in zip(plan.outputs, gp.structure.likelihoods)
+        if family_of(likelihood).classes and (witnesses := plan.evidence.witnesses(name))
+    )
+
+
+class _DeviatingFit:
+    def __init__(self, plan: Plan, gp: Spec, found: Survey, trainer: Trainer) -> None:
+        self.found, self.trainer = found, trainer
+        self.placing = plan.default_inducing and gp.structure.learns_inducing
+        self.gp = gp = broadened(plan, gp, found)
+        if self.placing:
+            few = plan.num_inducing or min(policy.SHARED_INDUCING, len(found.points))
+            self.gp = place(replace(plan, num_inducing=few), gp, found)
+        self.start, self.hint = spread_prior(plan, gp, found)
+        # By rows first, as that is sound whatever the targets' shape.
+        self.plan = replace(plan, spreads=self.start).weighed(plan.outputs)
+        self.chosen = [_sample(own.witnesses) for own in self.plan.deviations(gp)]
+        self._pose()
+
+    def solved(self, gp: Spec, panels: Sequence[Panel] = (), apart: bool = True) -> Solved:
+        spreads = self.plan.spreads if apart else None
+        return solve_deviating(Prior.of(gp, self.plan.jitter), panels or self.panels, spreads)
+
+    def value(self, gp: Spec) -> float:
+        return self.solved(gp).value
+
+    def note(self, stage: str, tried: str, kept: str) -> None:
+        """A decision, beside the objective of the last search."""
+        self.trainer.note(stage, tried, self.objective, kept)
+
+    def climb(self, stage: str, slack: float = 1, moving: bool = False) -> None:
+        """:param moving: whether the inducing points are trained too."""
+        gp, plan, slot = self.gp, self.plan, len(self.gp.values)
+        structure = gp.holding(() if moving else gp.structure.inducing).structure
+
+        def evaluate(values: Values, _: Array, gradient: bool) -> tuple[Array, Gradients, Accept]:
+            prior = Prior(structure, values[:slot], plan.jitter)
+            own = solve_deviating(prior, self.panels, values[slot][0], gradient)
+            by_spread = {slot: own.gradients[SPREAD][None]} if gradient else {}
+            return np.array([own.value]), own.gradients | by_spread, lambda _: None
+
+        assert plan.spreads is not None
+        points = sum(panel.points.shape[1] for panel in self.panels)
+        best = self.trainer.climb(
+            stage,
+            evaluate,
+            (structure.tree, Slot(slot, POSITIVE)),
+            [[*gp.batched, plan.spreads[None]]],
+            meta_hints(plan, gp, self.found, broad=True) | {slot: self.hint},
+            np.array([slack * policy.deviation_tolerance(points) * (1 + moving)]),
+            policy.steps_to_move(len(gp.Z) * len(structure.latents), points)
+            if moving and self.placing
+            else None,
+        )
+        self.gp, self.objective = gp.at(best.values[:slot]), best.objective[0]
+        self.plan = replace(plan, spreads=np.array(best.values[slot][0]))
+
+    def try_shared_detail(self) -> None:
+        """Where the deviations took the modules' detail, see if one kernel for all does as well."""
+        apart = self.gp, self.plan, self.objective
+        spreads = (own.spread for own in self.plan.deviations(self.gp))
+        took = max(own.smooth + own.rough for own in spreads) > policy.TOOK_DETAIL
+        if not (took and self.plan.default_kernel):
+            return
+        to_beat, rows = self.value(self.gp) - policy.LEAST_GAIN, _rows(self.sample)
+        start = meta_starts(self.plan, self.gp, self.found)[0]
+        self.gp = self.gp.at(start)
+        self.plan = replace(self.plan, spreads=self.start / np.where(self.hint.width > 1, 30, 1))
+        if self.value(self.gp) > to_beat - policy.WITHIN_REACH_A_ROW * rows:
+            self.climb("shared detail", slack=policy.DEVIATION_SLACK)
+        if not (shared := self.value(self.gp) > to_beat):
+            self.gp, self.plan, self.objective = apart
+        self.note("whose detail", "one kernel for all", "that" if shared else "each module's own")
+
+    def weigh(self) -> None:
+        """Weigh each output's sites by their own noise, unless that is biased."""
+        prior, own_plan = Prior.of(self.gp, self.plan.jitter), self.plan.weighed(())
+        q, biased = self.solved(self.gp).q, []
+        each_own = self._sampled(own_plan)
+        for name, output in zip(self.plan.outputs, prior.structure.outputs):
+            own, by_rows = (each[output.functions.start] for each in (each_own, self.sample))
+            if not any(witness.learned_noise for witness in own.witnesses):
+                continue
+            shared = Conditional.of(prior, q).function(output.functions.start)
+            Z = [witness.site.Z for witness in own.witnesses]
+            points = np.concatenate(Z)
+            fitted = shared.mean(points) + shared.features(points) @ shared.weights
+            by_site = np.split(fitted, np.cumsum([len(z) for z in Z])[:-1])
+            biased += [name] * is_biased(
+                own.witnesses, by_rows.witnesses, by_site, own.spread.offset
+            )
+        self.plan, before = self.plan.weighed(biased) if biased else own_plan, _weights(self.sample)
+        self._pose()
+        self.note(
+            "noise levels",
+            "each site's own",
+            f"by rows for {listing(biased)}" if biased else "those",
+        )
+        if np.median(_weights(self.sample) / before) > policy.SHARPER:
+            self.climb("deviations, weighed again", slack=policy.DEVIATION_SLACK)
+
+    def placed_in_full(self) -> Spec:
+        """The GP on the `Z*` that it would have without deviations."""
+        placing = self.placing and not self.plan.num_inducing
+        return place(self.plan, self.gp, self.found) if placing else self.gp
+
+    def on_points_of(self, other: Spec) -> Spec:
+        if not self.placing or self.plan.num_inducing:
+            return self.gp
+        return self.gp.with_Z(other.Z)
+
+    def reason_to_deviate(self, gp: Spec) -> str | None:
+        """Why the sites are better not taken as views of one sparse function, if they are."""
+        whole, variances = self.plan.deviations(gp), self.found.sizes.variance[0]
+        # A plain SVGP has no place for the variance of what the sites could not resolve.
+        for own, variance in zip(whole, variances):
+            counts = any(witness.counts for witness in own.witnesses)
+            if own.blur > (0 if counts else policy.COARSE_SHARE * (own.blur + variance)):
+                return "the modules are coarse"
+
+        def on(each: Sequence[Deviations], panels: Sequence[Panel]) -> bool:
+            gain = self.solved(gp, panels).value - self.solved(gp, panels, apart=False).value
+            return not gain < policy.LEAST_GAIN + policy.LEAST_GAIN_A_ROW * _rows(each)
+
+        if on(self.sample, self.panels):
+            return "they gain"
+        prior, sampled = Prior.of(gp, self.plan.jitter), _rows(self.sample) < _rows(whole)
+        sites, _ = self.plan.evidence.blocks(prior.structure, self.plan.outputs, prior.size)
+        if not unexplained(prior, sites, None)[1].sum() < policy.MOST_MISSED_A_ROW * _rows(whole):
+            return "those points miss too much"
+        return "they gain" if sampled and on(whole, panels_of(whole, len(gp.Z))) else None
+
+    def needs(self, larger: Spec) -> bool:
+        """Whether to take the other `Z*`: overlapping sites share only the detail that it holds."""
+        size, whole = len(larger.Z), self.plan.deviations(larger)
+        points = sum(len(witness.site.Z) for own in whole for witness in own.witnesses)
+        if points * size * len(larger.structure.latents) > policy.MOST_DEVIATING_ENTRIES:
+            return False
+        price = policy.LARGER_GAIN_A_ROW * _rows(self.sample) * (size > len(self.gp.Z))
+        return self.value(larger) > self.value(self.gp) + price - 1
+
+    def _sampled(self, plan: Plan) -> list[Deviations]:
+        return [
+            replace(own, witnesses=tuple(own.witnesses[k] for k in chosen))
+            for own, chosen in zip(plan.deviations(self.gp), self.chosen)
+        ]
+
+    def _pose(self) -> None:
+        self.sample = self._sampled(self.plan)
+        self.panels = panels_of(self.sample, len(self.gp.Z))
+        # The sites' `c` are known by module, so only a sample that is all of them has any.
+        whole = _rows(self.sample) == _rows(self.plan.deviations(self.gp))
+        self.trainer.offset = self.plan.evidence.constant() if whole else 0.0
+
+
+def _rows(each: Sequence[Deviations]) -> int:
+    return sum(witness.rows for own in each for witness in own.witnesses)
+
+
+def _weights(each: Sequence[Deviations]) -> Array:
+    return np.array([w.level.weight if w.level else 1.0 for own in each for w in own.witnesses])
+
+
+def _sample(witnesses: Sequence[Witness]) -> Array:
+    """The positions of clusters of sites, spread evenly and whatever order the sites came in."""
+    points = sum(len(own.site.Z) for own in witnesses)
+    clusters = max(
+        round(len(witnesses) * policy.SAMPLE_POINTS / max(points, 1) / policy.SAMPLE_CLUSTER), 2
+    )
+    if clusters * policy.SAMPLE_CLUSTER >= len(witnesses):
+        return np.arange(len(witnesses))
+    places = np.round(centres(witnesses), 6)
+    seeds = np.lexsort(places.T)[(2 * np.arange(clusters) + 1) * len(places) // (2 * clusters)]
+    return np.union1d(KDTree(places).query(places[seeds], policy.SAMPLE_CLUSTER)[1], seeds)

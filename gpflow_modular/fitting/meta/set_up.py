@@ -1,0 +1,94 @@
+"""Set a meta-GP up from its modules, on blueprints: without a GPflow variable."""
+
+from typing import Any
+
+import numpy as np
+from gpflow import kernels
+
+from ... import policy
+from ...blueprints.describe import describe
+from ...blueprints.tree import free, holds
+from ...core.covariance import Stationary
+from ...core.spec import Spec
+from ...core.structure import inducing_inputs
+from ...errors import ArgumentError, check_count
+from ...evidence.evidence import Evidence
+from ...likelihoods.heterogeneous import output_likelihoods
+from ..options import check_parts, read_inducing
+from ..starts.sizing import Created, sized
+from .defaults import functions_of, kernel_for, mean_for, outputs_and_likelihood
+from .inducing import place
+from .plan import Plan, witnesses_by_function
+from .survey import survey
+
+
+def set_up(
+    evidence: Evidence,
+    jitter: float,
+    *,
+    kernel: Any = None,
+    likelihood: Any = None,
+    mean_function: Any = None,
+    num_inducing: int | None = None,
+    inducing_variable: Any = None,
+    num_latent_gps: int | None = None,
+    deviations: bool = True,
+    headroom: float = policy.HEADROOM,
+) -> tuple[Plan, Spec, Any]:
+    """A plan and a starting GP. Also the likelihood, with sketches for the parts not given."""
+    likelihood = check_parts(kernel, mean_function, likelihood)
+    check_count("num_latent_gps", num_latent_gps)
+    if not isinstance(deviations, bool | np.bool_):
+        raise ArgumentError(f"deviations must be True or False, not {deviations!r}.")
+    Z, _ = read_inducing(inducing_variable, num_inducing, evidence.columns)
+    white = holds(describe(kernel).tree, kernels.White)
+    outputs, likelihood, noise = outputs_and_likelihood(evidence, likelihood, not white)
+    parts = output_likelihoods(likelihood, len(outputs))
+    evidence = evidence.on_scales_of(dict(zip(outputs, parts)))
+    plan = Plan(
+        evidence,
+        outputs,
+        jitter,
+        kernel is None,
+        mean_function is None,
+        Z is None,
+        num_inducing,
+        noise,
+        bool(deviations),
+    )
+    each = functions_of(evidence, outputs, parts)
+    latents = kernel.num_latent_gps if isinstance(kernel, kernels.MultioutputKernel) else len(each)
+    if kernel is not None and num_latent_gps not in (None, latents):
+        raise ArgumentError(f"num_latent_gps is {num_latent_gps}, but the kernel has {latents}.")
+    latents = num_latent_gps or latents
+
+    found = survey(witnesses_by_function(evidence, outputs, parts), evidence.rows())
+    copies: list[int] = []
+    mean_copied = False
+    if kernel is None:
+        kernel, copies = kernel_for(each, found.sizes, evidence.columns.count, latents)
+    if mean_function is None:
+        mean_function, mean_copied = mean_for(each)
+    given = hasattr(inducing_variable, "num_inducing")
+    inducing = (
+        inducing_inputs(inducing_variable, latents)
+        if given
+        else [free(found.points[:8] if Z is None else Z)] * latents
+    )
+    gp = Spec.of(kernel, mean_function, likelihood, inducing)
+
+    structure = gp.structure
+    values = sized(
+        structure,
+        gp.batched,
+        found.sizes,
+        Created(plan.default_kernel, plan.default_mean and not mean_copied),
+    )
+    kept = {
+        slot
+        for q in copies
+        if isinstance(c := structure.covariances[q], Stationary)
+        for slot in (c.variance, c.lengthscales)
+    }
+    gp = gp.with_values({slot: value[0] for slot, value in enumerate(values) if slot not in kept})
+    return plan, place(plan, gp, found, headroom) if plan.default_inducing else gp, likelihood

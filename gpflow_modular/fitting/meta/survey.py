@@ -1,0 +1,77 @@
+"""What a meta-GP's evidence says of each function: where it lies, its size and its smoothness."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ... import policy
+from ...aliases import Array
+from ...data.inputs import spread
+from ...deviations.witness import Witness, usual_kernel
+from ..placement import stacked_inputs
+from ..starts.sizing import Sizes
+
+
+@dataclass(frozen=True)
+class Survey:
+    sizes: Sizes
+    # Candidates for inducing points `[n, D]`, and each function's precision at them `[J, n]`.
+    points: Array
+    weights: Array
+    # The sd of the inputs, or 1 for a constant column.
+    extent: Array
+    # The shortest squared-exponential lengthscales `[J, D]` that the evidence can speak of. A site
+    # takes `f` to be smooth between its points, and would make any rougher kernel look too good.
+    finest: Array
+
+
+def survey(each: Sequence[Sequence[Witness]], rows: int) -> Survey:
+    """From each function's witnesses. The result does not depend on their order."""
+    sites = [(j, witness.site) for j, own in enumerate(each) for witness in own]
+    points, labels = np.unique(np.concatenate([s.Z for _, s in sites]), axis=0, return_inverse=True)
+    sizes = np.array([len(site.Z) for _, site in sites])
+    extent = spread(points)
+    extent = np.where(extent > 0, extent, 1)
+
+    precision = np.abs(np.concatenate([site.precision for _, site in sites]))
+    # Smooth modules have interpolation weights of both signs, so theirs is rough point by point.
+    typical = np.repeat(np.add.reduceat(precision, np.cumsum(sizes) - sizes) / sizes, sizes)
+    every = -(-len(points) // policy.MOST_CANDIDATES)
+    weights = np.zeros((len(each), len(points[::every])))
+    cells = np.repeat([j for j, _ in sites], sizes), labels // every
+    np.add.at(weights, cells, np.clip(precision, 0.3 * typical, 3 * typical))
+
+    finest = np.array([_finest(own, extent) for own in each])
+    each_size = zip(*(_size(own, np.maximum(extent, least)) for own, least in zip(each, finest)))
+    level, variance, lengthscales = (np.array(own)[None] for own in each_size)
+    sized = Sizes(level, variance, lengthscales, np.array([rows]))
+    return Survey(sized, points[::every], weights, extent, finest)
+
+
+def _finest(witnesses: Sequence[Witness], extent: Array) -> Array:
+    """The lower quartile of the sites' spacing, or of their own lengthscales where shorter."""
+    if not witnesses:
+        return 0 * extent
+    _, sizes, sd = stacked_inputs([own.site for own in witnesses])
+    spacing = sd * (12**0.5 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)))[:, None]
+    rates = np.array([own.kernel.rates * own.kernel.likeness for own in witnesses])
+    single = np.array([[len(own.site.Z) == 1 < own.rows and not own.flat] for own in witnesses])
+    speaks = ((sd > 0) | single) & (rates > 0)
+    reach = 0.85 / np.where(speaks, rates, 1)
+    # One point stands for rows within that reach, over which `f` varies no more than they do.
+    within = np.array([[own.moments[1] + own.scatter.residual] for own in witnesses])
+    slower = np.maximum(_size(witnesses, extent)[1] / (within + 1e-300), 1) ** 0.5
+    resolved = np.where(single, reach * slower, np.minimum(spacing, reach))
+    return np.nanquantile(np.where(speaks, resolved, np.where(speaks.any(0), np.nan, 0)), 0.25, 0)
+
+
+def _size(witnesses: Sequence[Witness], extent: Array) -> tuple[float, float, Array]:
+    """A function's level, its variance about that, and its typical lengthscales."""
+    if not witnesses:
+        return 0.0, 1.0, extent
+    rows = [own.rows for own in witnesses]
+    levels, variances = np.transpose([own.moments for own in witnesses])
+    level, rates = np.average(levels, weights=rows), usual_kernel(witnesses).rates
+    variance = np.average(variances + (levels - level) ** 2, weights=rows)
+    return level, variance, 1 / np.where(rates > 0, rates, 1 / extent)

@@ -1,0 +1,62 @@
+"""Check the parts of a GP that a user passes to any entry point."""
+
+from typing import Any
+
+import gpflow
+import tensorflow_probability as tfp
+from gpflow import kernels
+
+from ..aliases import Array
+from ..blueprints.describe import describe
+from ..core.kernels import check_mixing
+from ..core.structure import inducing_inputs
+from ..data.inputs import Columns, read_inputs
+from ..errors import ArgumentError, UnsupportedModelError, check_count, check_type
+from ..likelihoods import HeterogeneousLikelihood
+from ..likelihoods.heterogeneous import check_likelihood
+from ..likelihoods.levels import ROW_LEVELS, has_row_levels
+
+
+def check_parts(kernel: Any, mean_function: Any, likelihood: Any) -> Any:
+    """Check the types of a GP's parts. Returns the likelihood, a list or dict of them as one."""
+    check_type("kernel", kernel, kernels.Kernel)
+    check_type("mean_function", mean_function, gpflow.functions.Function)
+    if isinstance(likelihood, list | tuple | dict):
+        likelihood = HeterogeneousLikelihood(likelihood)
+    check_likelihood(likelihood)
+    if has_row_levels(likelihood):
+        raise UnsupportedModelError(
+            f"This {type(likelihood).__name__} likelihood has a value for each row. {ROW_LEVELS}"
+        )
+    check_mixing(kernel)
+    for part in filter(None, (kernel, mean_function, likelihood)):
+        _check_underived(part)
+    return likelihood
+
+
+def _check_underived(part: gpflow.Module) -> None:
+    """Training sees a derived value as a constant, and would leave its variables as they are."""
+    sources: list[Any] = []
+    describe(part, sources)
+    derived = (own for own in sources if type(own) is tfp.util.DeferredTensor)
+    if any(own.trainable_variables for own in derived):
+        raise UnsupportedModelError(
+            f"This {type(part).__name__} holds a DeferredTensor of trainable variables, which "
+            "cannot be trained here. Use a gpflow.Parameter, or train with GPflow and freeze."
+        )
+
+
+def read_inducing(
+    inducing: Any, count: int | None, columns: Columns | None
+) -> tuple[Array | None, Columns | None]:
+    """The options `inducing_variable` and `num_inducing`, as points and their columns."""
+    check_count("num_inducing", count)
+    if inducing is None:
+        return None, columns
+    if isinstance(inducing, gpflow.inducing_variables.InducingVariables):
+        inducing = inducing_inputs(inducing, 1)[0]
+    Z, columns = read_inputs(inducing, columns, "inducing_variable")
+    if not len(Z) or count not in (None, len(Z)):
+        asked = "" if count is None else f", but num_inducing is {count}. Give one of the two"
+        raise ArgumentError(f"inducing_variable has {len(Z)} points{asked}.")
+    return Z.copy(), columns

@@ -1,0 +1,242 @@
+"""Train parts of one shape together."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ... import policy
+from ...aliases import Array
+from ...core.blocks import RowBlock, block_length
+from ...core.bound import unexplained
+from ...core.coordinates import HELD
+from ...core.linalg import padded_size
+from ...core.prior import Prior
+from ...core.problems import Problems
+from ...core.traced import Values
+from ...data.dataset import Dataset
+from ...privacy.protect import need_screening, screen
+from ...privacy.standouts import Repeats
+from ..placement import blend, cluster_by_task, cluster_rows
+from ..starts.sizing import Moments, Sizes
+from ..starts.starts import Starts, periods_in
+from ..starts.terms import index_columns
+from ..starts.trend import Sums, Trend, curved_inputs
+from ..trainer import Trainer
+from .dispersion import tempered
+from .recipe import Recipe
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    key: object
+    name: str | None
+    data: Dataset
+    # For each output, whether it came as booleans and so gets a `Bernoulli` by default.
+    booleans: tuple[bool, ...]
+    withheld: int = 0
+    # The rows whose far values were withheld, while the rest of the row stayed.
+    blunted: int = 0
+    # From a look at many parts at once.
+    known_repeats: Repeats | None = None
+
+    @cached_property
+    def repeats(self) -> Repeats:
+        return self.known_repeats or Repeats.of(self.data.X)
+
+    def keeping(self, data: Dataset) -> "Part":
+        withheld = self.withheld + len(self.data.X) - len(data.X)
+        return replace(self, data=data, withheld=withheld, known_repeats=None)
+
+
+def stacks(parts: Sequence[Part]) -> Iterator[tuple[list[int], Array]]:
+    """The places of parts whose inputs have one shape, and those inputs `[K, n, D]`."""
+    alike = defaultdict(list)
+    for place, part in enumerate(parts):
+        alike[part.data.X.shape].append(place)
+    for (rows, inputs), places in alike.items():
+        step = max(policy.BLOCK_ENTRIES // (rows * inputs), 1)
+        for own in (places[start : start + step] for start in range(0, len(places), step)):
+            yield own, np.stack([parts[place].data.X for place in own])
+
+
+def _screened(recipe: Recipe, parts: Sequence[Part]) -> list[Part]:
+    parts = list(parts)
+    for places, X in stacks(parts):
+        suspect = need_screening(X) if recipe.guarded else np.zeros(len(X), bool)
+        for place, repeats, screening in zip(places, Repeats.each(X), suspect):
+            if screening:
+                data, blunted = screen(parts[place].data, recipe.whole_columns(X.shape[2]))
+                parts[place] = replace(parts[place].keeping(data), blunted=blunted)
+            else:
+                parts[place] = replace(parts[place], known_repeats=repeats)
+    return parts
+
+
+def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
+    """Group parts by their own shape alone, so that no result depends on the company it keeps."""
+    alike = defaultdict(list)
+    for part in _screened(recipe, parts):
+        inducing, rows = recipe.inducing_count(part.data, part.repeats), len(part.data.X)
+        length = padded_size(rows) if rows <= policy.part_sample_rows(inducing) else 0
+        alike[inducing, length, part.data.X.shape[1], part.booleans].append(part)
+    groups = []
+    for (inducing, length, *_), own in alike.items():
+        step = max(
+            policy.BATCH_ENTRIES
+            // (inducing * ((length or policy.part_sample_rows(inducing)) + inducing)),
+            1,
+        )
+        groups += [own[start : start + step] for start in range(0, len(own), step)]
+    return groups
+
+
+class Batch:
+    """The parts' `values`, which start unsized, and once trained their `bound` and `objective`."""
+
+    def __init__(self, recipe: Recipe, parts: list[Part], Z: Array | None = None) -> None:
+        """:param Z: the parts' inducing points, if they have been placed already."""
+        self.recipe, self.parts = recipe, parts
+        first, inputs = parts[0], parts[0].data.X.shape[1]
+        self.inducing = (
+            recipe.inducing_count(first.data, first.repeats) if Z is None else Z.shape[1]
+        )
+        self.template = recipe.template(inputs, first.booleans, self.inducing)
+        self.structure = self.template.structure
+        self.whole = index_columns(self.structure.kernel, self.structure.mean_node, inputs)
+        self.sampled = len(first.data.X) > policy.part_sample_rows(self.inducing)
+        self.X, self.Y = self._sample()
+        self.moments, self.scatter = Moments.of(self.X, self.Y), Sums.of(self.X, self.Y)
+        self.sizes = Sizes.of_rows(self.structure.likelihoods, self.moments)
+        self.values = [np.repeat(value[None], len(parts), 0) for value in self.template.values]
+        self.values[self.structure.inducing[0]] = self._first_inducing() if Z is None else Z
+        Prior(self.structure, [value[:1] for value in self.values], recipe.jitter)  # checks shapes
+        blocks = RowBlock.split(self.structure, self.X, self.Y, block_length(self.inducing))
+        self.tolerance = policy.part_tolerance(self.sizes.rows) * (
+            policy.SAMPLE_SLACK if self.sampled else 1
+        )
+        self.problems = Problems(self.structure, blocks, recipe.jitter, self.tolerance)
+        # Hyperparameters are learned on these, and the site is made from the rows as they are.
+        self.searched = self.problems
+        if (lighter := tempered(blocks)) is not blocks:
+            self.searched = Problems(self.structure, lighter, recipe.jitter, self.tolerance)
+        self.converged = np.ones(len(parts), bool)
+        self.bound, self.objective = np.full((2, len(parts)), -np.inf)
+
+    @cached_property
+    def starts(self) -> Starts:
+        periods, trend = periods_in(self.structure, self.X, self.Y), Trend.of(self.scatter)
+        given = [value.copy() for value in self.values]
+        return Starts(self.structure, given, self.sizes, trend, self.recipe.created, periods)
+
+    def train(self, start: Values | None = None) -> None:
+        """Give each part its own hyperparameters, from `start` or the best of the usual ones."""
+        scales = policy.scales_to_try(self.inducing, self.X.shape[2])
+        starts = [start] if start else self.starts.usual(scales)
+        if not start and self.X.shape[2] >= policy.MANY_INPUTS:
+            starts.append(self.starts.among(curved_inputs(self.X, self.Y[..., 0])))
+        self.hints, self.values = (
+            self.starts.hints(starts[-1], self.recipe.hides),
+            [v.copy() for v in starts[0]],
+        )
+        if self.recipe.sloped:  # shrunk slopes predict better than those that fit best
+            self.hints[self.structure.mean_node["A"].index] = HELD
+        self._climb(starts, np.arange(len(self.parts)))
+        if not start and (losing := self.losing()).size:
+            own = [[value[losing] for value in values] for values in self.starts.afresh()]
+            self._climb(own, losing)
+
+    def losing(self) -> Array:
+        """The parts whose bound is well below the evidence of a constant or a linear model."""
+        if not all(output.learns_noise for output in self.structure.outputs):
+            return np.zeros(0, int)
+        allowed = policy.LOSS + policy.LOSS_A_ROW * self.sizes.rows
+        return np.flatnonzero(~(self.bound > self.starts.trend.evidence.sum(1) - allowed))
+
+    def needy(self) -> Array:
+        """The parts whose inducing points miss much of the function."""
+        prior = Prior(self.structure, self.values, self.recipe.jitter)
+        cost = unexplained(prior, self.searched.blocks, self.searched.memory)[1].sum(1)
+        return np.flatnonzero(cost > 1 + policy.MISSING_COST_A_ROW * self.sizes.rows)
+
+    def move_inducing(self) -> None:
+        if (needy := self.needy()).size:
+            self._climb([[value[needy] for value in self.values]], needy, moving=True)
+
+    def _climb(self, starts: Sequence[Values], which: Array, moving: bool = False) -> None:
+        """Search for the parts `which`, and keep what beats their present values."""
+        hints = {slot: hint.take(which) for slot, hint in self.hints.items()}
+        found = Trainer(policy.PART_STEPS).climb(
+            "inducing points" if moving else "hyperparameters",
+            lambda values, own, gradient: self.searched(values, which[own], gradient),
+            self.structure.tree,
+            starts,
+            hints if moving else hints | {self.structure.inducing[0]: HELD},
+            0.3 + 3 * self.tolerance[which] if moving else self.tolerance[which],
+            policy.PART_INDUCING_STEPS if moving else None,
+        )
+        better = found.objective > self.objective[which]
+        converged = self.converged[which] if moving else found.converged
+        kept = *self.values, self.bound, self.objective, self.converged
+        for old, new in zip(kept, (*found.values, found.bound, found.objective, converged)):
+            old[which[better]] = new[better]
+
+    def _sample(self) -> tuple[Array, Array]:
+        first = self.parts[0].data
+        if self.sampled:
+            size, seed = policy.part_sample_rows(self.inducing), self.recipe.seed
+            own = [part.data.sample(size, seed) for part in self.parts]
+            return np.stack([data.X for data in own]), np.stack([data.Y for data in own])
+        shape = len(self.parts), padded_size(len(first.X))
+        X, Y = np.empty((*shape, first.X.shape[1])), np.full((*shape, first.Y.shape[1]), np.nan)
+        for b, part in enumerate(self.parts):
+            rows = len(part.data.X)
+            X[b, :rows], X[b, rows:], Y[b, :rows] = part.data.X, part.data.X[0], part.data.Y
+        return X, Y
+
+    @cached_property
+    def hiding(self) -> Array:
+        """Which parts keep their points off the rows. With too many points, that would not help."""
+        rows = np.array([len(part.data.X) for part in self.parts])
+        return (rows >= policy.LEAST_ROWS * self.inducing) & self.recipe.hides
+
+    @cached_property
+    def on_rows(self) -> Array:
+        """Which parts have a point on every distinct row, and so are exact."""
+        pairs = zip(self.parts, self.hiding)
+        return np.array(
+            [not own and len(part.repeats.distinct) == self.inducing for part, own in pairs]
+        )
+
+    def _first_inducing(self) -> Array:
+        if self.recipe.Z is not None:
+            return np.repeat(self.recipe.Z[None], len(self.parts), 0)
+        Z = np.empty((len(self.parts), self.inducing, self.X.shape[2]))
+        for b in np.flatnonzero(self.on_rows):
+            Z[b] = self.parts[b].data.X[self.parts[b].repeats.distinct]
+        if (others := np.flatnonzero(~self.on_rows)).size:
+            Z[others] = self._centres(others)
+        return Z
+
+    def _centres(self, which: Array) -> Array:
+        X, unit = self.X[which], self.sizes.lengthscales[which, 0]
+        count, seed = self.inducing, self.recipe.seed
+        weights, secret = 1.0 * ~np.isnan(self.Y[which]).all(2), np.zeros(len(X), bool)
+        for place, b in enumerate(which if X.shape[2] > 1 else []):
+            repeats = Repeats.of(X[place]) if self.sampled else self.parts[b].repeats
+            if self.hiding[b] and not repeats.on_grid:
+                # A row's few repeats lend it their weight, so that they do not pass for a crowd.
+                weights[place] = np.bincount(repeats.groups, minlength=X.shape[1])
+                secret[place] = np.count_nonzero(weights[place]) >= policy.LEAST_ROWS * count
+        least = min(policy.LEAST_MEMBERS, X.shape[1] // count)
+        if self.whole:
+            parts = zip(X, weights, unit)
+            return np.stack(
+                [cluster_by_task(*own, count, seed, self.whole, least) for own in parts]
+            )
+        Z = cluster_rows(X, weights, unit, count, seed, least)
+        if secret.any():
+            Z[secret] = blend(Z[secret], X[secret], weights[secret], unit[secret])
+        return Z

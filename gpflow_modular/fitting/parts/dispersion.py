@@ -1,0 +1,27 @@
+"""Counts that scatter more than Poisson ones, whose noise a search would else fit as signal."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ... import policy
+from ...core.blocks import RowBlock
+from ...core.condense import neighbouring
+
+
+def tempered(blocks: list[RowBlock]) -> list[RowBlock]:
+    """The rows, each counting as much less as neighbouring counts differ more than they should."""
+    first = blocks[0]
+    shares = np.ones(first.weight.shape[:2])
+    for d, output in enumerate(first.structure.outputs):
+        if output.family.is_poisson:
+            seen = first.weight[:, d] > 0
+            probes = np.minimum(4 * policy.echo_pairs(seen.sum(1)), seen.sum(1))
+            own, other = neighbouring(first.points, seen, first.y[:, d], probes)
+            pairs = np.count_nonzero(own + other, 1) / 2 + 1e-9  # most are found from both sides
+            dispersion = np.sum((own - other) ** 2 / np.maximum(own + other, 1), 1) / (2 * pairs)
+            clear = dispersion > 1 + policy.SIGNIFICANT * np.sqrt(2 / pairs)
+            shares[clear, d] = 1 / dispersion[clear]
+    if shares.min() == 1:
+        return blocks
+    return [replace(block, weight=block.weight * shares[..., None]) for block in blocks]

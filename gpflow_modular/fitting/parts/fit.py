@@ -1,0 +1,241 @@
+"""`fit_module` and `fit_modules`: from parts of a data set to their modules."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ... import policy
+from ...core.threads import computing, each
+from ...data.inputs import Columns
+from ...display import progress
+from ...errors import (
+    ArgumentError,
+    ConvergenceWarning,
+    ModularError,
+    PartsError,
+    WithheldRowsWarning,
+    check_options,
+    listing,
+)
+from ...evidence.module import FrozenModule, checked_name
+from ..workers import Workers, remote_pieces
+from .batch import Batch, Part, batches
+from .recipe import Recipe
+from .release import Outcome
+from .rivals import fit_own
+from .shared import Share, fit_shared
+
+# A job is a list: first the key and name of each part, then each part's data, local or a future.
+Job = list[Any]
+
+_TO_KEEP = "To keep every row, give num_inducing, or allow_disclosure=True if they are not secret."
+
+
+def fit_module(
+    data: Any,
+    *,
+    likelihood: Any = None,
+    kernel: Any = None,
+    mean_function: Any = None,
+    num_inducing: int | None = None,
+    inducing_variable: Any = None,
+    hyperparameters: str = "own",
+    name: str | None = None,
+    output: Any = None,
+    seed: int = 0,
+    allow_disclosure: bool = False,
+) -> FrozenModule:
+    """Train a sparse GP on `data`, `(X, y)` or `{output: (X, y)}` in raw units, and freeze it.
+
+    The defaults are a Gaussian likelihood (`Bernoulli` for booleans), an ARD kernel and a constant
+    mean, sized from the data, on inducing points chosen so that the module passes the disclosure
+    guard. Objects that you give are copied, and a given `inducing_variable` stays put.
+
+    :param hyperparameters: `"own"` learns them; `"fixed"` keeps those of the objects you gave.
+    :param allow_disclosure: for rows that are not secret. Nothing is withheld, a small part gets a
+        point on every row, and a larger one more points where they help. Saving needs its own flag.
+    """
+    recipe = Recipe.of(
+        likelihood=likelihood,
+        kernel=kernel,
+        mean_function=mean_function,
+        num_inducing=num_inducing,
+        inducing_variable=inducing_variable,
+        hyperparameters="own" if hyperparameters == "shared" else hyperparameters,
+        output=output,
+        seed=seed,
+        allow_disclosure=allow_disclosure,
+    )
+    (outcome,) = _fit_job([[(0, checked_name(name))], data], recipe)
+    if isinstance(outcome.result, Exception):
+        raise outcome.result
+    _warn([outcome])
+    return outcome.result
+
+
+def fit_part(data: Any, recipe: Recipe) -> FrozenModule:
+    """`fit_module` without its warnings."""
+    (outcome,) = _fit_job([[(0, None)], data], recipe)
+    if isinstance(outcome.result, Exception):
+        raise outcome.result
+    return outcome.result
+
+
+def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[FrozenModule]:
+    """`fit_module` for a list of parts, or a dict of them by name, in one vectorised computation.
+
+    `hyperparameters="shared"` learns one set for all. If some parts fail, the `PartsError` names
+    them and carries the modules of the others.
+
+    :param executor: a `concurrent.futures.Executor` (spawned, not forked) or a Dask `Client`. With
+        a client, parts may be futures or delayed objects, whose rows then stay on their worker.
+    """
+    if "name" in options:
+        raise ArgumentError("To name the modules, pass parts as a dict {name: (X, y)}.")
+    check_options("fit_modules", options, Recipe.of)
+    recipe, workers = Recipe.of(**options), Workers(executor)
+    named = isinstance(parts, Mapping)
+    keyed = dict(parts) if named else dict(enumerate(parts if isinstance(parts, Iterable) else ()))
+    if not keyed or (isinstance(parts, tuple) and any(hasattr(part, "shape") for part in parts)):
+        raise ArgumentError("parts must be a list or a dict with at least one pair (X, y).")
+    remote = {key: part for key, part in keyed.items() if workers.is_remote(part)}
+    groups, failures = workers.by_worker(remote) if remote else ([], {})
+    local = {key: part for key, part in keyed.items() if key not in remote}
+    jobs = [
+        [[(key, str(key) if named else None) for key in own], *(group[key] for key in own)]
+        for group in (local, *groups)
+        for own in _split(group, len(keyed), executor is not None)
+    ]
+    if recipe.positional and not (recipe.columns and recipe.columns.names):
+        ordered = sorted(jobs, key=lambda job: list(keyed).index(job[0][0][0]))
+        asked = (
+            next(workers.map(_columns, [job], recipe))
+            if job[0][0][0] in remote
+            else _columns(job, recipe)
+            for job in ordered
+        )
+        recipe = replace(
+            recipe, columns=next((c for c in asked if isinstance(c, Columns)), recipe.columns)
+        )
+
+    outcomes = _fit_jobs(workers, jobs, recipe, len(keyed))
+    results = failures | {outcome.key: outcome.result for outcome in outcomes}
+    modules = [own for key in keyed if isinstance(own := results[key], FrozenModule)]
+    if failures := {key: own for key in keyed if isinstance(own := results[key], Exception)}:
+        raise PartsError(modules, failures)
+    _warn(outcomes)
+    return modules
+
+
+def _split(parts: dict[Any, Any], total: int, travelling: bool) -> list[list[Any]]:
+    """The keys of each job: enough jobs to keep workers busy, each small enough to send."""
+    jobs: list[list[Any]] = []
+    rows = 0
+    for key, part in parts.items():
+        if not jobs or (
+            travelling and (len(jobs[-1]) * policy.JOBS >= total or rows >= policy.ROWS_A_JOB)
+        ):
+            jobs.append([])
+            rows = 0
+        jobs[-1].append(key)
+        if travelling and isinstance(part, tuple) and part and not remote_pieces(part):
+            rows += np.shape(part[0])[0] if getattr(part[0], "ndim", 0) else 0
+    return jobs
+
+
+def _fit_jobs(workers: Workers, jobs: list[Job], recipe: Recipe, total: int) -> list[Outcome]:
+    if recipe.shared:
+        # A process pool would be sent every row at every step, so only Dask takes this search.
+        workers = workers if workers.is_dask else Workers(None)
+        shares = (
+            workers.start(_prepare, jobs, recipe)
+            if workers.is_dask
+            else [_prepare(job, recipe) for job in jobs]
+        )
+
+        def ask(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+            answers = list(workers.map(function, shares, *arguments))
+            for error in (answer for answer in answers if isinstance(answer, Exception)):
+                raise error
+            return answers
+
+        with progress("Shared hyperparameters", " steps") as bar, computing():
+            return fit_shared(ask, recipe, bar.update)
+    with progress("Fitting modules", " modules", total) as bar:
+        if workers.executor is None:
+            return _fit_job(jobs[0], recipe, bar.update)
+        outcomes: list[Outcome] = []
+        for job, answer in zip(jobs, workers.map(_fit_job, jobs, recipe)):
+            lost = isinstance(answer, Exception)
+            outcomes += [Outcome(key, answer) for key, _ in job[0]] if lost else answer
+            bar.update(len(job[0]))
+        return outcomes
+
+
+def _read(job: Job, recipe: Recipe) -> tuple[list[Part], list[Outcome]]:
+    read, parts, failures = recipe.reader(), [], []
+    for (key, name), data in zip(job[0], job[1:]):
+        try:
+            parts.append(Part(key, name, *read(data)))
+        except ModularError as error:
+            failures.append(Outcome(key, error))
+    return parts, failures
+
+
+def _columns(job: Job, recipe: Recipe) -> Columns | None:
+    """The columns of a job's first readable part."""
+    found = (
+        part for label, data in zip(job[0], job[1:]) for part in _read([[label], data], recipe)[0]
+    )
+    return next((part.data.columns for part in found), None)
+
+
+@computing()
+def _prepare(job: Job, recipe: Recipe) -> Share:
+    parts, failures = _read(job, recipe)
+    return list(each(lambda own: Batch(recipe, own), batches(recipe, parts))), failures
+
+
+@computing()
+def _fit_job(job: Job, recipe: Recipe, on_done: Callable[[int], Any] = int) -> list[Outcome]:
+    def fit(parts: list[Part]) -> list[Outcome]:
+        try:
+            return fit_own(recipe, parts)
+        except Exception as error:
+            if len(parts) == 1 or isinstance(error, ModularError):
+                return [Outcome(part.key, error) for part in parts]
+            return fit(parts[::2]) + fit(parts[1::2])  # find the part that is to blame
+
+    parts, outcomes = _read(job, recipe)
+    for own in each(fit, batches(recipe, parts)):
+        outcomes += own
+        on_done(len(own))
+    return outcomes
+
+
+def _warn(outcomes: Sequence[Outcome]) -> None:
+    done = [(o.result, o.converged) for o in outcomes if isinstance(o.result, FrozenModule)]
+    if names := [module.name for module, converged in done if not converged]:
+        message = f"The hyperparameters of module(s) {listing(names)} had not converged."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    if short := [module for module, _ in done if module.withheld]:
+        message = (
+            f"{sum(module.withheld for module in short)} isolated row(s) were withheld from "
+            f"module(s) {listing(module.name for module in short)}, because they could have been "
+            f"read back. {_TO_KEEP}"
+        )
+        warnings.warn(message, WithheldRowsWarning, stacklevel=3)
+    if blunted := {
+        o.result.name: o.blunted
+        for o in outcomes
+        if isinstance(o.result, FrozenModule) and o.blunted
+    }:
+        message = (
+            f"{sum(blunted.values())} row(s) of module(s) {listing(blunted)} have an input value "
+            "that fewer than five rows come near. It was withheld, and the column's nearest usual "
+            f"value stands in for it. {_TO_KEEP}"
+        )
+        warnings.warn(message, WithheldRowsWarning, stacklevel=3)

@@ -1,0 +1,158 @@
+"""Freeze a trained batch into modules that pass the disclosure guard."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ... import policy
+from ...aliases import Array
+from ...core.bound import solve, unexplained
+from ...core.prior import Prior
+from ...core.threads import each
+from ...core.traced import Values
+from ...data.dataset import Dataset
+from ...errors import NumericalError
+from ...evidence.module import FrozenModule
+from ...freezing.assemble import Assembly, row_blocks
+from ...privacy.guard import may_isolate, might_expose
+from ...privacy.protect import may_be_exposed, move_off_rows, protect
+from ...privacy.standouts import Reader
+from ..starts.sizing import noise_slots
+from .batch import Batch, Part, stacks
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    key: object
+    result: FrozenModule | Exception
+    converged: bool = True
+    blunted: int = 0
+
+
+def release(batch: Batch, retries: int = 2) -> list[Outcome]:
+    """:param retries: how often a part may be trained again after losing points or rows."""
+    spans = batch.problems.spans(batch.values, len(batch.parts))
+    if batch.sampled:  # each then needs all its own rows
+        spans = [slice(b, b + 1) for b in range(len(batch.parts))]
+    retries = 0 if batch.recipe.shared else retries
+    return [outcome for own in each(lambda s: _span(batch, s, retries), spans) for outcome in own]
+
+
+def _span(batch: Batch, span: slice, retries: int) -> list[Outcome]:
+    recipe, which = batch.recipe, np.arange(len(batch.parts))[span]
+    values = [value[span].copy() for value in batch.values]
+    Z, parts = values[batch.structure.inducing[0]], batch.parts[span]
+    alike = list(stacks(parts))
+    suspect = np.ones(1, bool) if batch.sampled else _may_lead_to_rows(Z, parts, alike)
+    for place in np.flatnonzero(suspect & batch.hiding[span]):
+        X, repeats = parts[place].data.X, parts[place].repeats
+        Z[place], cleared = move_off_rows(Z[place], X, recipe.seed, batch.whole, repeats)
+        suspect[place] = not cleared
+    if batch.sampled:
+        assembly = _assemble(batch, values, batch.parts[which[0]].data)
+    else:
+        prior, solution = batch.problems.solve(values, which, tolerance=1e-4)
+        assembly = Assembly.solved(prior, solution, batch.problems.blocks_of(which))
+    assembly = _calibrated(batch, assembly, which)
+
+    exposed = np.zeros(len(parts), bool)
+    if recipe.guarded:
+        for places, X in alike:
+            repeats_of = [parts[place].repeats for place in places]
+            exposed[places] = may_be_exposed(X, repeats_of, assembly.leverage[places, : X.shape[1]])
+    else:
+        suspect |= may_isolate(assembly.leverage, batch.structure)
+    return [
+        _protected(batch, assembly, place, b, retries)
+        if exposed[place]
+        else _outcome(assembly, place, parts[place], batch.converged[b], not suspect[place])
+        for place, b in enumerate(which)
+    ]
+
+
+def _may_lead_to_rows(Z: Array, parts: list[Part], alike: list[tuple[list[int], Array]]) -> Array:
+    suspect = np.zeros(len(Z), bool)
+    for places, X in alike:
+        suspect[places] = might_expose(Z[places], X)
+        if off_grid := [k for k, place in enumerate(places) if not parts[place].repeats.on_grid]:
+            own = np.take(places, off_grid)
+            suspect[own] |= Reader(X[off_grid], [parts[k].repeats for k in own]).hits(Z[own]).any(1)
+    return suspect
+
+
+def _assemble(batch: Batch, values: Values, data: Dataset) -> Assembly:
+    prior = Prior(batch.structure, values, batch.recipe.jitter)
+    blocks = row_blocks(batch.structure, data, prior.size)
+    solution = solve(prior, blocks, tolerance=1e-4 + 1e-7 * len(data.X))
+    return Assembly.solved(prior, solution, blocks)
+
+
+def _calibrated(batch: Batch, assembly: Assembly, which: Array) -> Assembly:
+    """With default noise on points that the package placed, predict with the noise alone.
+
+    The bound's noise level also holds the signal that `Z` misses: once from the residuals and
+    once from the trace term. That is right for weighing the site, but a prediction adds the
+    missed signal yet again. The more freely `Z` could fit these rows, the less is taken off.
+    """
+    recipe, prior = batch.recipe, assembly.prior
+    if recipe.Z is not None or recipe.shared or not recipe.created.likelihood:
+        return assembly
+    missed = unexplained(prior, batch.problems.blocks_of(which), batch.problems.memory_of(which))[0]
+    rows = batch.sizes.rows[which, None]
+    missed *= (rows >= policy.CALIBRATED_ROWS) * 2 / (1 + 2 * prior.Z[0][0].size / rows)
+    values = list(prior.values)
+    for function, slot, _ in noise_slots(batch.structure):
+        values[slot] = np.maximum(values[slot] - missed[:, function], values[slot] / 3)
+        if recipe.sloped:
+            # The slopes have no posterior, so the noise carries their cross-validated error.
+            spent = (
+                batch.starts.trend.freedom[which, function] / batch.scatter.count[which, function]
+            )
+            values[slot] /= (1 - spent) ** 2
+    return replace(assembly, values=values)
+
+
+def _protected(batch: Batch, assembly: Assembly, place: int, b: int, retries: int) -> Outcome:
+    part, slot = batch.parts[b], batch.structure.inducing[0]
+    values = [value[[place]] for value in assembly.prior.values]
+
+    def on(Z: Array, data: Dataset) -> Assembly:
+        return _assemble(batch, [*values[:slot], Z[None], *values[slot + 1 :]], data)
+
+    Z, data = protect(
+        values[slot][0],
+        part.data,
+        assembly.leverage[place, : len(part.data.X)],
+        batch.sizes.lengthscales[b, 0],
+        batch.whole,
+        lambda Z, data: on(Z, data).leverage[0],
+    )
+    if Z.shape == values[slot][0].shape and data is part.data:
+        return _outcome(assembly, place, part, batch.converged[b], False)
+    left, protected = part.keeping(data), on(Z, data)
+    if retries and left.withheld > part.withheld:
+        # Start afresh, so that the withheld rows leave no trace in the hyperparameters.
+        again = Batch(batch.recipe, [left])
+        again.train()
+        again.move_inducing()
+    elif retries and assembly.elbo[place] - protected.elbo[0] > policy.RETRAINING_COST * len(
+        data.X
+    ):
+        again = Batch(replace(batch.recipe, family=batch.structure.latents[0].cls), [left], Z[None])
+        again.train(protected.prior.values)
+    else:
+        protected = _calibrated(batch, protected, np.array([b]))
+        return _outcome(protected, 0, left, batch.converged[b], False)
+    return release(again, retries - 1)[0]
+
+
+def _outcome(
+    assembly: Assembly, place: int, part: Part, converged: bool, off_rows: bool
+) -> Outcome:
+    data = part.data
+    facts = assembly.row_facts(place, data, off_rows) | {"withheld": part.withheld}
+    try:
+        module = assembly.module(place, part.name, data.columns, data.outputs, **facts)
+    except NumericalError as error:
+        return Outcome(part.key, error)
+    return Outcome(part.key, module, converged, part.blunted)

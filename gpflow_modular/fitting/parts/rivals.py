@@ -1,0 +1,73 @@
+"""Give each part of a batch its own model: the default one, unless a rival does clearly better."""
+
+from dataclasses import replace
+
+import numpy as np
+from gpflow import kernels
+
+from ... import policy
+from ...aliases import Array
+from ...evidence.module import FrozenModule
+from ...privacy.standouts import linear_leverage
+from ..starts.sizing import LIKE_LENGTHSCALES
+from .batch import Batch, Part
+from .recipe import Recipe
+from .release import Outcome, release
+
+
+def fit_own(recipe: Recipe, parts: list[Part]) -> list[Outcome]:
+    batch = Batch(recipe, parts)
+    batch.train()
+    if recipe.may_disclose and recipe.num_inducing is None:
+        return _fit_openly(batch)
+    if recipe.Z is None:
+        batch.move_inducing()
+    outcomes = release(batch)
+    if recipe.hides and recipe.created.mean and recipe.created.likelihood and not recipe.sloped:
+        # Fewer points than inputs cannot span a plane, which a linear mean does without them.
+        losing = [
+            b
+            for b in batch.losing()
+            if linear_leverage(parts[b].data.X).max() <= policy.MOST_LEVERAGE
+        ]
+        rivals = fit_own(replace(recipe, sloped=True), [parts[b] for b in losing]) if losing else []
+        for b, rival in zip(losing, rivals):
+            outcomes[b] = max(outcomes[b], rival, key=_bound)
+    return outcomes
+
+
+def _bound(outcome: Outcome) -> float:
+    return outcome.result.elbo if isinstance(outcome.result, FrozenModule) else -np.inf
+
+
+def _fit_openly(batch: Batch) -> list[Outcome]:
+    """With no guard to pass, an exact fit may be smoother, and any other may get more points."""
+    recipe, outcomes, exact = batch.recipe, release(batch), np.flatnonzero(batch.on_rows)
+    if exact.size and recipe.created.kernel:
+        smooth = _continued(batch, exact, replace(recipe, family=kernels.SquaredExponential))
+        for b, rival, objective in zip(exact, release(smooth), smooth.objective):
+            outcomes[b] = (
+                rival if objective > batch.objective[b] + policy.SMOOTHER_GAIN else outcomes[b]
+            )
+    for b in np.setdiff1d(batch.needy(), exact):
+        count = min(
+            policy.OPEN_GROWTH * batch.inducing,
+            policy.MOST_OPEN_INDUCING,
+            len(batch.parts[b].repeats.distinct),
+        )
+        (grown,) = release(_continued(batch, np.array([b]), replace(recipe, num_inducing=count)))
+        outcomes[b] = max(outcomes[b], grown, key=_bound)
+    return outcomes
+
+
+def _continued(batch: Batch, which: Array, recipe: Recipe) -> Batch:
+    """Some parts, trained on from where they are under another recipe."""
+    rival, values = Batch(recipe, [batch.parts[b] for b in which]), [v[which] for v in batch.values]
+    values[rival.structure.inducing[0]] = rival.values[rival.structure.inducing[0]]
+    for old, new in zip(batch.structure.latents, rival.structure.latents):
+        if old.cls is not new.cls:
+            values[new["lengthscales"].index] *= (
+                LIKE_LENGTHSCALES[new.cls] / LIKE_LENGTHSCALES[old.cls]
+            )
+    rival.train(values)
+    return rival

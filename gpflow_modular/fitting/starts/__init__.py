@@ -1,0 +1,1 @@
+"""Starting values, step sizes and weak priors, all sized from the data."""

@@ -1,0 +1,1 @@
+"""From a trained GP to a module."""

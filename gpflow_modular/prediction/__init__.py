@@ -1,0 +1,1 @@
+"""What a trained GP predicts: in NumPy for plain calls, and in TensorFlow for all others."""

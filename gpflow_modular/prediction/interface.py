@@ -1,0 +1,114 @@
+"""GPflow's posterior interface, from a model's parameters to its `Graph`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gpflow
+import tensorflow as tf
+from gpflow import inducing_variables, posteriors
+from gpflow.base import MeanAndVariance, TensorType
+from tensorflow.autograph.experimental import do_not_convert
+
+from ..aliases import Inputs
+from ..core.conditional import Conditional, Latent, TensorKernel
+from ..core.kernels import ModularCoregionalization, covariance, latent_kernels
+from ..core.ops import TENSORFLOW
+from ..core.structure import inducing_inputs
+from ..data.inputs import Columns, read_tensor
+from ..deviations.graph import DeviatingSites
+from .graph import Graph
+
+_RETIRED = (
+    "q is not finite. If fit has changed the meta-GP's form since this function or posterior was "
+    "made, make it again"
+)
+
+
+class ModularPosterior(posteriors.BasePosterior):
+    """GPflow's posterior interface, with jitter relative to each latent's variance."""
+
+    def __init__(
+        self,
+        *arguments: Any,
+        jitter: float | None = None,
+        columns: Columns | None = None,
+        sites: DeviatingSites | None = None,
+        **options: Any,
+    ) -> None:
+        self.jitter = gpflow.default_jitter() if jitter is None else jitter
+        self.columns, self.sites = columns, sites or DeviatingSites(())
+        super().__init__(*arguments, **options)
+
+    @do_not_convert
+    def predict_f(
+        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return super().predict_f(self._read(Xnew), full_cov, full_output_cov)
+
+    @do_not_convert
+    def fused_predict_f(
+        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return super().fused_predict_f(self._read(Xnew), full_cov, full_output_cov)
+
+    def latents(self) -> list[Latent]:
+        """At the parameters' present values, and differentiable in them."""
+        count, latents = self.q_mu.shape[1], []
+        each = zip(latent_kernels(self.kernel, count), inducing_inputs(self.X_data, count))
+        for q, (kernel, points) in enumerate(each):
+            Z = tf.convert_to_tensor(points)
+            K = covariance(kernel, Z, Z)
+            jitter = self.jitter * tf.reduce_mean(tf.linalg.diag_part(K))
+            basis = TENSORFLOW.whitener(K + jitter * TENSORFLOW.eye_like(K))
+            mean = tf.debugging.check_numerics(self.q_mu[:, q], _RETIRED)
+            root = tf.convert_to_tensor(self.q_sqrt)
+            root = tf.linalg.diag(root[:, q]) if root.shape.rank == 2 else root[q]
+            if not self.whiten:
+                mean, root = tf.linalg.matvec(basis, mean), basis @ root
+            latents.append(Latent(TensorKernel(kernel), Z, basis, mean, root))
+        return latents
+
+    def graph(self, factors: Sequence[Sequence[tf.Tensor]] | None = None) -> Graph:
+        """:param factors: cached ones, in place of those of the present values."""
+        factors = factors or [latent[1:] for latent in self.latents()]
+        return Graph.of(
+            Conditional.of_tensors(self.kernel, self.mean_function, factors), self.sites
+        )
+
+    def _read(self, X: Inputs) -> TensorType:
+        return read_tensor(X, self.columns) if self.columns else X
+
+    @do_not_convert
+    def _precompute(self) -> tuple[posteriors.PrecomputedValue, ...]:
+        parts = map(tf.stack, zip(*(latent.turned(TENSORFLOW)[2:] for latent in self.latents())))
+        return tuple(posteriors.PrecomputedValue(t, (False,) * t.shape.rank) for t in parts)
+
+    @do_not_convert
+    def _conditional_fused(
+        self, Xnew: TensorType, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return self.graph()(Xnew, full_cov, full_output_cov)
+
+    @do_not_convert
+    def _conditional_with_precompute(
+        self,
+        cache: tuple[tf.Tensor, ...],
+        Xnew: TensorType,
+        full_cov: bool = False,
+        full_output_cov: bool = False,
+    ) -> MeanAndVariance:
+        points = enumerate(inducing_inputs(self.X_data, self.q_mu.shape[1]))
+        factors = [[tf.convert_to_tensor(Z), *(part[q] for part in cache)] for q, Z in points]
+        return self.graph(factors)(Xnew, full_cov, full_output_cov)
+
+
+posteriors.get_posterior_class.add(
+    (
+        ModularCoregionalization,
+        (
+            inducing_variables.SharedIndependentInducingVariables,
+            inducing_variables.SeparateIndependentInducingVariables,
+        ),
+    ),
+    lambda kernel, inducing_variable: ModularPosterior,
+)
