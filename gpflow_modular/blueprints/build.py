@@ -15,7 +15,7 @@ from .internals import set_attributes
 from .tree import TFP_CLASSES, Fixed, Node, Opaque, Slot, Tree
 
 
-def sketch(cls: Any, **attributes: Any) -> Any:
+def sketch(cls: Any, **attributes: object) -> tf.Module:
     """An instance of a GPflow class with these attributes, made without its constructor."""
     instance = cls.__new__(cls)
     # A scope's name may not start with an underscore, as a private class's would.
@@ -24,9 +24,9 @@ def sketch(cls: Any, **attributes: Any) -> Any:
     return instance
 
 
-def bind(tree: Tree, fill: Callable[[Slot], Any] = lambda slot: slot) -> Any:
+def bind(tree: Tree, fill: Callable[[Slot], object] = lambda slot: slot) -> Any:
     """Objects from a tree, with `fill(slot)` for each parameter. Tied parameters stay tied."""
-    filled: dict[int, Any] = {}
+    filled: dict[int, object] = {}
 
     def make(item: Tree) -> Any:
         if isinstance(item, Slot):
@@ -68,7 +68,7 @@ def quadrature(dim: int, n_gh: int) -> NDiagGHQuadrature:
     return grid
 
 
-def parameter(slot: Slot, array: Array) -> Any:
+def parameter(slot: Slot, array: Array) -> gpflow.Parameter | tf.Tensor:
     if slot.trainable is None:
         return tf.constant(array)
     transform, prior = bind(slot.transform), bind(slot.prior)

@@ -27,13 +27,13 @@ _TFP_SWITCHES = {"name", "validate_args", "allow_nan_stats", "parameters", "kwar
 _READ_DIRECTLY = {"variance", "lengthscales", "W", "c", "A", "b"}
 
 
-def describe(thing: Any, sources: list[Any] | None = None) -> Blueprint:
+def describe(thing: object, sources: list[gpflow.Parameter] | None = None) -> Blueprint:
     """The blueprint of GPflow objects or sketches. `sources` receives what fills each slot."""
     slots: dict[int, Slot] = {}
     values: list[Array] = []
     sources = [] if sources is None else sources
 
-    def place(item: Any) -> Slot:
+    def place(item: Value | tf.Tensor | tf.Variable | tfp.util.DeferredTensor) -> Slot:
         if id(item) not in slots:
             if isinstance(item, Value):
                 slot, array = item.slot, item.array
@@ -81,7 +81,7 @@ def describe(thing: Any, sources: list[Any] | None = None) -> Blueprint:
     return Blueprint(tree, tuple(values))
 
 
-def _state(item: Any) -> Mapping[str, Any] | None:
+def _state(item: Any) -> Mapping[str, object] | None:
     if isinstance(item, list):
         return {"items": tuple(item)}
     if isinstance(item, slice):

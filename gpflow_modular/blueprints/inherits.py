@@ -16,8 +16,8 @@ def inherits(thing: object, bases: type | tuple[type, ...], *methods: str) -> bo
 @lru_cache(maxsize=1024)
 def _inherits(cls: type, bases: tuple[type, ...], methods: tuple[str, ...]) -> bool:
     def overrides(base: type, name: str) -> bool:
-        own, stock = (inspect.getattr_static(holder, name, None) for holder in (cls, base))
-        return own is not stock and (callable(stock) or isinstance(stock, property))
+        actual, stock = (inspect.getattr_static(holder, name, None) for holder in (cls, base))
+        return actual is not stock and (callable(stock) or isinstance(stock, property))
 
     return any(
         issubclass(cls, base)

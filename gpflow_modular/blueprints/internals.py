@@ -1,7 +1,6 @@
 """All that the package uses of TensorFlow's and GPflow's private names. A test pins each."""
 
 from collections.abc import Container, Mapping
-from typing import Any
 
 import tensorflow as tf
 from gpflow.kernels import Kernel
@@ -20,7 +19,7 @@ _PUBLIC = {private: (cls, public) for public, (cls, private) in _PRIVATE.items()
 _BOOKKEEPING = "_name", "_name_scope"
 
 
-def attributes(module: tf.Module) -> dict[str, Any]:
+def attributes(module: tf.Module) -> dict[str, object]:
     """A module's attributes by their public names, without TensorFlow's bookkeeping."""
     return {
         _translated(module, name, _PUBLIC): value

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import tensorflow_probability as tfp
+from numpy.typing import ArrayLike
 
 from ..aliases import Array
 
@@ -26,7 +27,7 @@ class Node:
         return dict(self.fields)[name]
 
     @cached_property
-    def _key(self) -> tuple[int, Any]:
+    def _key(self) -> tuple[int, tuple[object, ...]]:
         # As class labels, 0, 0.0 and False differ, though Python calls them equal.
         kinds = tuple(tuple(map(type, part)) for _, part in self.fields if isinstance(part, tuple))
         return hash((self.cls, self.fields)), (self.cls, self.fields, kinds)
@@ -37,7 +38,7 @@ class Node:
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Node) and self._key == other._key)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Node, (self.cls, self.fields)  # a hash does not hold in another process
 
 
@@ -70,7 +71,7 @@ class Fixed:
 class Opaque:
     """A private copy of an attribute that has no other description. It cannot be saved."""
 
-    value: Any
+    value: object
 
 
 @dataclass(eq=False)
@@ -84,11 +85,11 @@ class Value:
 POSITIVE = Node(tfp.bijectors.Exp)
 
 
-def free(array: Any, trainable: bool = True) -> Value:
+def free(array: ArrayLike, trainable: bool = True) -> Value:
     return Value(np.asarray(array, float), Slot(0, None, trainable))
 
 
-def positive(array: Any, trainable: bool = True) -> Value:
+def positive(array: ArrayLike, trainable: bool = True) -> Value:
     return Value(np.asarray(array, float), Slot(0, POSITIVE, trainable))
 
 

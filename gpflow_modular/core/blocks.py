@@ -7,9 +7,11 @@ solve as a Gaussian factor `exp(t f − ½ β f²)`; `Factors` stacks `β` and `
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+import tensorflow as tf
+from gpflow.likelihoods import Likelihood
 
 from .. import policy
 from ..aliases import Array
@@ -99,42 +101,48 @@ class RowBlock:
         value, gradients = np.zeros(len(mean)), Gradients()
         factors = None if self.conjugate else np.zeros((len(mean), 2, *mean.shape[1:]))
         for d, output in enumerate(self.structure.outputs):
-            own, y, weight = output.functions, self.y[:, d], self.weight[:, d]
+            span, y, weight = output.functions, self.y[:, d], self.weight[:, d]
             if factors is None or output.noise:
                 noise, pull = output.noise_at(values, self.points)
                 noise = noise[:, 0, :1] if noise.strides[2] == 0 else noise[:, 0]
-                misfit = ((y - mean[:, own.start]) ** 2 + var[:, own.start]) / noise
+                misfit = ((y - mean[:, span.start]) ** 2 + var[:, span.start]) / noise
                 value -= 0.5 * np.sum(weight * (misfit + np.log(2 * np.pi * noise)), 1)
                 accumulate(gradients, pull((weight * (misfit - 1) / (2 * noise))[:, None]))
                 continue
             weight = weight if active is None else weight * active[:, None]
-            cells = self.points, T(mean[:, own]), T(var[:, own]), y[..., None]
-            each, by_mean, by_var, by_slot = _expectations(output, values, cells, weight)
-            value += np.sum(weight * each, 1)
-            factors[:, 0, own] = beta = -2 * T(by_var)
-            factors[:, 1, own] = T(by_mean) + beta * mean[:, own]
+            cells = self.points, T(mean[:, span]), T(var[:, span]), y[..., None]
+            expected, by_mean, by_var, by_slot = _expectations(output, values, cells, weight)
+            value += np.sum(weight * expected, 1)
+            factors[:, 0, span] = beta = -2 * T(by_var)
+            factors[:, 1, span] = T(by_mean) + beta * mean[:, span]
             accumulate(gradients, by_slot)
         return Score(value, factors, gradients)
 
 
-def _variational_expectations(likelihood: Any, X: Any, mean: Any, var: Any, y: Any) -> Any:
+def _variational_expectations(
+    likelihood: Likelihood, X: tf.Tensor, mean: tf.Tensor, var: tf.Tensor, y: tf.Tensor
+) -> tf.Tensor:
     return likelihood.variational_expectations(X, mean, var, y)
 
 
-def _expectations(output: Output, values: Values, cells: Values, weight: Array) -> Any:
+def _expectations(
+    output: Output, values: Values, cells: Values, weight: Array
+) -> tuple[Array, Array, Array, Gradients]:
     """Each cell's expected log-likelihood, and weighted gradients by mean, variance and slot."""
     node, method = output.node, _variational_expectations
     if len(weight) > 1 and slots_of(node):
-        each, by_cell, by_slot = traced.pull_back(node, method, values, cells, weight * 1.0)
-        return each, by_cell[1], by_cell[2], by_slot
+        expected, by_cell, by_slot = traced.pull_back(node, method, values, cells, weight * 1.0)
+        return expected, by_cell[1], by_cell[2], by_slot
     # The problems share one likelihood, so one flat call serves, on the observed cells alone.
     seen = weight > 0
     results = np.zeros(weight.shape), np.zeros(cells[1].shape), np.zeros(cells[2].shape)
     if not seen.any():
         return *results, {slot.index: np.zeros_like(values[slot.index]) for slot in slots_of(node)}
     flat = [cell[seen][None] for cell in cells]
-    each, by_cell, by_slot = traced.pull_back(node, method, values, flat, weight[seen][None] * 1.0)
-    for whole, part in zip(results, (each, by_cell[1], by_cell[2])):
+    expected, by_cell, by_slot = traced.pull_back(
+        node, method, values, flat, weight[seen][None] * 1.0
+    )
+    for whole, part in zip(results, (expected, by_cell[1], by_cell[2])):
         whole[seen] = part[0]
     return *results, by_slot
 

@@ -56,14 +56,14 @@ def score(
         mean, var, _ = view.marginals(q, reducing)
         if not view.block.conjugate:
             var = np.maximum(var, 1e-12 * prior.variances[..., None])
-        own = view.block.score(prior.values, mean, var, active)
-        return own.value, own.factors, own.gradients
+        scored = view.block.score(prior.values, mean, var, active)
+        return scored.value, scored.factors, scored.gradients
 
     value, memory, gradients = np.zeros(prior.count), [], Gradients()
-    for own_value, factors, own_gradients in passes.map(of):
-        value += own_value
+    for block_value, factors, block_gradients in passes.map(of):
+        value += block_value
         memory.append(factors)
-        accumulate(gradients, own_gradients)
+        accumulate(gradients, block_gradients)
     return value, memory, gradients
 
 
@@ -116,9 +116,9 @@ def _add_gradient(
         gradients = view.pull(q, t - beta * mean, beta, kept)
         if not also_score:
             return 0.0, gradients
-        own = view.block.score(prior.values, mean, var)
-        accumulate(gradients, own.gradients)
-        return own.value, gradients
+        scored = view.block.score(prior.values, mean, var)
+        accumulate(gradients, scored.gradients)
+        return scored.value, gradients
 
     for value, gradients in passes.map(of):
         solution.value[:] += value

@@ -69,12 +69,12 @@ def matching_factors(
         if predict:
             mean, var = (part.T[None] for part in predict(block.points[0]))
         var = np.maximum(var, 1e-12 * prior.variances[..., None])
-        own = block.score(prior.values, mean, var)
-        if own.factors is not None:
-            _floor_curvature(prior, block, own.factors, mean, var)
-        factors = block.factors(prior.values, own.factors)
+        scored = block.score(prior.values, mean, var)
+        if scored.factors is not None:
+            _floor_curvature(prior, block, scored.factors, mean, var)
+        factors = block.factors(prior.values, scored.factors)
         # A White term is noise between the rows and the smooth function that the site speaks of.
-        return own.value, factors / (1 + white * factors[:, :1]) if white.any() else factors
+        return scored.value, factors / (1 + white * factors[:, :1]) if white.any() else factors
 
     values, factors = zip(*Passes(lambda b: Projection(prior, b), blocks, 1 << 30).map(of))
     return np.sum(values, 0), list(factors)
@@ -89,16 +89,16 @@ def _floor_curvature(
 ) -> None:
     """Raise `β` row by row, and `t` with it, so that each row's slope at the mean stays."""
     for d, output in enumerate(prior.structure.outputs):
-        own, weight = output.functions, rows.weight[:, d, None]
-        beta = factors[:, 0, own]
+        span, weight = output.functions, rows.weight[:, d, None]
+        beta = factors[:, 0, span]
         if output.family.expected_curvature:
-            cells = T(mean[:, own]), T(var[:, own])
+            cells = T(mean[:, span]), T(var[:, span])
             beta = weight * T(
                 traced.call(output.node, _expected_curvature, prior.values, *cells)[0]
             )
-        beta = np.maximum(beta, weight * policy.LEAST_CURVATURE / prior.variances[:, own, None])
-        factors[:, 1, own] += (beta - factors[:, 0, own]) * mean[:, own]
-        factors[:, 0, own] = beta
+        beta = np.maximum(beta, weight * policy.LEAST_CURVATURE / prior.variances[:, span, None])
+        factors[:, 1, span] += (beta - factors[:, 0, span]) * mean[:, span]
+        factors[:, 0, span] = beta
 
 
 class _Interpolator:
@@ -129,9 +129,9 @@ class _Interpolator:
         K = matern12(closeness(self.Z, X, self.extent)[0])[0]
         K *= policy.ROUGHNESS * self.variance[..., None]
         for q in self.latents:
-            own = prior.structure.covariances[q].between(prior.values, self.Z, X)[0]
-            own *= prior.W[:, self.function, q, None, None] ** 2
-            K += own
+            term = prior.structure.covariances[q].between(prior.values, self.Z, X)[0]
+            term *= prior.W[:, self.function, q, None, None] ** 2
+            K += term
         return K
 
     def mean(self, X: Array) -> Array:
@@ -148,20 +148,20 @@ def site_inputs(prior: Prior, function: int) -> Array:
 
 def condense(prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors]) -> Condensed:
     """SiteBlock with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`."""
-    each = []
+    by_function = []
     for function in range(prior.structure.functions):
-        own = [
+        evidence = [
             (block, f[:, :, list(block.functions).index(function)])
             for block, f in zip(blocks, factors)
             if function in block.functions
         ]
-        each.append(_condense_one(_Interpolator(prior, function), own))
-    sites, leverage, scatter = zip(*each)
+        by_function.append(_condense_one(_Interpolator(prior, function), evidence))
+    sites, leverage, scatter = zip(*by_function)
     return Condensed(list(sites), np.max(leverage, 0), np.stack(scatter, 1))
 
 
 def _condense_one(
-    weights: _Interpolator, own: list[tuple[Block, Array]]
+    weights: _Interpolator, evidence: list[tuple[Block, Array]]
 ) -> tuple[SiteBlock, Array, Array]:
     count, size, _ = weights.Z.shape
 
@@ -169,16 +169,16 @@ def _condense_one(
         return weights.whitener @ block.observe(weights.covariance(block.points))
 
     def sums(index: int, A: Array) -> tuple[Array, Array]:
-        block, factors = own[index]
+        block, factors = evidence[index]
         beta, t = factors[:, :1], factors[:, 1:]
         scaled = A * np.sqrt(beta)
         return scaled @ T(scaled), A @ T(t - beta * block.observe(weights.mean(block.points)))
 
-    passes = Passes(whitened, [block for block, _ in own], size)
+    passes = Passes(whitened, [block for block, _ in evidence], size)
     precision, shift = np.zeros((count, size, size)), np.zeros((count, size, 1))
-    for own_precision, own_shift in passes.map(sums):
-        precision += own_precision
-        shift += own_shift
+    for block_precision, block_shift in passes.map(sums):
+        precision += block_precision
+        shift += block_shift
     broken = ~np.isfinite(precision).all((1, 2))
     precision[broken], shift[broken] = np.eye(size), np.nan
     strengths, directions = np.linalg.eigh(precision)
@@ -189,20 +189,22 @@ def _condense_one(
     y = inverse @ shift + R @ T(weights.mean(weights.Z))
 
     site = SiteBlock(weights.function, Site(weights.Z, R, y[..., 0])[:, None])
-    if not any(isinstance(block, RowBlock) for block, _ in own):
+    if not any(isinstance(block, RowBlock) for block, _ in evidence):
         return site, np.zeros((count, 0)), np.zeros((count, len(Scatter._fields)))
     fitted = T(directions @ (T(directions) @ shift / (1 + strengths[..., None])))
 
     def of_rows(index: int, A: Array) -> Array:
-        block, factors = own[index]
+        block, factors = evidence[index]
         beta, t, scaled = factors[:, 0], factors[:, 1], inverse @ A
         predicted = (fitted @ A + block.observe(weights.mean(block.points)))[:, 0]
         residual = np.where(beta > 0, (t - beta * predicted) / np.sqrt(beta), 0)
-        each = np.einsum("bmn,bmn->bn", scaled, scaled), np.einsum("bmn,bmn->bn", A, A)
-        return np.stack([beta, residual, beta * each[0], beta * each[1]])
+        squares = np.einsum("bmn,bmn->bn", scaled, scaled), np.einsum("bmn,bmn->bn", A, A)
+        return np.stack([beta, residual, beta * squares[0], beta * squares[1]])
 
-    found = [(a, b) for a, (b, _) in zip(passes.map(of_rows), own) if isinstance(b, RowBlock)]
-    beta, residual, leverage, explained = np.concatenate([arrays for arrays, _ in found], 2)
+    row_blocks = [
+        (a, b) for a, (b, _) in zip(passes.map(of_rows), evidence) if isinstance(b, RowBlock)
+    ]
+    beta, residual, leverage, explained = np.concatenate([arrays for arrays, _ in row_blocks], 2)
     rows, total = np.count_nonzero(beta, 1), beta.sum(1)
     freedom = np.maximum(rows - np.maximum(np.sum(strengths / (1 + strengths), 1), 1), 0)
     variance, noise = weights.variance[:, 0], rows / total
@@ -211,7 +213,7 @@ def _condense_one(
         noise,
         noise * np.sum(residual**2, 1) / freedom,
         freedom,
-        _echo(found[0][1].points, found[0][0][1], policy.echo_pairs(rows)),
+        _echo(row_blocks[0][1].points, row_blocks[0][0][1], policy.echo_pairs(rows)),
     ]
     return site, leverage, np.nan_to_num(np.stack(scatter, 1), posinf=0)
 
@@ -229,14 +231,14 @@ def neighbouring(X: Array, seen: Array, values: Array, pairs: Array) -> tuple[Ar
     near = np.take_along_axis(x, probes[..., None], 1) @ T(x)
     near -= np.where(seen, 0.5 * np.einsum("bnd,bnd->bn", x, x), np.inf)[:, None]
     np.put_along_axis(near, probes[..., None], -np.inf, 2)
-    own, other = (np.take_along_axis(values, i, 1) for i in (probes, near.argmax(2)))
-    return np.where(counted, own, 0), np.where(counted, other, 0)
+    probed, nearest = (np.take_along_axis(values, i, 1) for i in (probes, near.argmax(2)))
+    return np.where(counted, probed, 0), np.where(counted, nearest, 0)
 
 
 def _echo(X: Array, residual: Array, pairs: Array) -> Array:
     """The correlation between some rows' residuals and their nearest rows'. Noise has none."""
-    own, other = neighbouring(X, residual != 0, residual, pairs)
-    return 2 * np.sum(own * other, 1) / np.sum(own**2 + other**2, 1)
+    probed, nearest = neighbouring(X, residual != 0, residual, pairs)
+    return 2 * np.sum(probed * nearest, 1) / np.sum(probed**2 + nearest**2, 1)
 
 
 def ratio_site(prior: Prior, q: Posterior) -> tuple[Site, float]:

@@ -128,8 +128,8 @@ class Conditional:
         cls, kernel: Kernel, mean: Function, factors: Sequence[Sequence[tf.Tensor]]
     ) -> "Conditional":
         """:param factors: for each latent, the fields of a `Latent` from `Z` on."""
-        each = zip(latent_kernels(kernel, len(factors)), factors)
-        latents, W = [Latent(TensorKernel(k), *rest) for k, rest in each], mixing_weights(kernel)
+        pairs = zip(latent_kernels(kernel, len(factors)), factors)
+        latents, W = [Latent(TensorKernel(k), *rest) for k, rest in pairs], mixing_weights(kernel)
         if W is None:
             return cls(TENSORFLOW, latents, None, mean, lambda functions: functions)
         return cls(
@@ -197,9 +197,9 @@ class SharedFunction:
         """`φ`, `[..., n, F]`."""
 
         def of(rows: Numbers) -> Numbers:
-            T, each = self.ops.transpose, zip(self.loadings, self.latents)
+            T, pairs = self.ops.transpose, zip(self.loadings, self.latents)
             return self._joined(
-                [T(v.kernel.covariance(v.Z, rows)) @ T(w * v.basis) for w, v in each]
+                [T(v.kernel.covariance(v.Z, rows)) @ T(w * v.basis) for w, v in pairs]
             )
 
         return self._by_row(of, X)
@@ -220,8 +220,8 @@ class SharedFunction:
     def _by_row(self, function: Callable[[Numbers], Numbers], X: Numbers) -> Numbers:
         if len(X.shape) == 2:
             return function(X)
-        found = function(self.ops.reshape(X, [-1, X.shape[-1]]))
-        return self.ops.reshape(found, [*X.shape[:-1], *found.shape[1:]])
+        flat = function(self.ops.reshape(X, [-1, X.shape[-1]]))
+        return self.ops.reshape(flat, [*X.shape[:-1], *flat.shape[1:]])
 
     def _mixed(self, by_latent: Iterable[Numbers]) -> Numbers:
         return sum(w * w * part for w, part in zip(self.loadings, by_latent))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -30,15 +29,17 @@ class Hint:
         slope then turns about the data, and not about the origin.
     """
 
-    unit: Any = 1.0
-    centre: Any = None
-    width: Any = 1.0
-    floor: Any = 0.0
+    unit: Array | float = 1.0
+    centre: Array | float | None = None
+    width: Array | float = 1.0
+    floor: Array | float = 0.0
     effect: Array | None = None
     side: int = 0
 
     def take(self, problems: Array) -> "Hint":
-        return Hint(*(own[problems] if np.ndim(own) else own for own in vars(self).values()))
+        return Hint(
+            *(field[problems] if np.ndim(field) else field for field in vars(self).values())
+        )
 
 
 Hints = dict[int, Hint]
@@ -125,8 +126,8 @@ class _Axis:
         # A value at or below its floor starts just above it, where it can still move.
         self.least = np.maximum(np.maximum(1e-3 * abs(limit or 0), 0.1 * floor), 1e-100)
         self.origin = self.unconstrain(value)
-        weak = hint.centre is not None and slot.prior is None
-        self.centre = np.broadcast_to(hint.centre, value.shape) if weak else None
+        centre = hint.centre if slot.prior is None else None
+        self.centre = None if centre is None else np.broadcast_to(centre, value.shape)
 
     def unconstrain(self, value: Array) -> Array:
         if self.lower is None:
@@ -151,7 +152,7 @@ class _Axis:
         origin = self.origin[which]
         return origin + self.unit[which] * x[:, self.span].reshape(origin.shape)
 
-    def pull(self, x: Array, which: Array, gradient: Any) -> tuple[Array, Array]:
+    def pull(self, x: Array, which: Array, gradient: Array | float) -> tuple[Array, Array]:
         place, log_prior = self.place(x, which), np.zeros(len(x))
         if self.prior is not None or self.centre is not None:
             value = self.constrain(place, which)
@@ -201,7 +202,7 @@ def _limits(transform: Node | None) -> tuple[float | None, float | None]:
         return None, None
     ends = np.sort([bijector.forward(tf.constant(x, tf.float64)) for x in (-1e200, 1e200)], 0)
     low, high = (
-        own.item(0) if np.ptp(own) == 0 and abs(own.item(0)) < 1e50 else None for own in ends
+        end.item(0) if np.ptp(end) == 0 and abs(end.item(0)) < 1e50 else None for end in ends
     )
     # Limits that differ from element to element are left to the transform itself.
     return (low, high) if high is not None or ends[1].min() >= 1e50 else (None, None)

@@ -5,9 +5,9 @@ its gradient by slot. `between` adds the gradient by its first input, under the 
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+import tensorflow as tf
 from gpflow import kernels
 
 from ..aliases import Array
@@ -76,9 +76,9 @@ def closeness(Z: Array, X: Array, lengthscales: Array) -> tuple[Array, Array, Ar
     z = np.ones((*Z.shape[:-1], D + 2))
     x = np.ones((*X.shape[:-2], D + 2, X.shape[-2]))
     for scaled, points, square in (T(z), Z, D), (x, X, D + 1):
-        own = np.subtract(T(points), T(origin), out=scaled[..., :D, :])
-        own /= lengthscales[..., None]
-        scaled[..., square, :] = -0.5 * np.einsum("...dn,...dn->...n", own, own)
+        coordinates = np.subtract(T(points), T(origin), out=scaled[..., :D, :])
+        coordinates /= lengthscales[..., None]
+        scaled[..., square, :] = -0.5 * np.einsum("...dn,...dn->...n", coordinates, coordinates)
     return z @ x, z, x
 
 
@@ -114,15 +114,15 @@ class Stationary:
         def pull(G: Array) -> Gradients:
             B, D = len(G), z.shape[-1] - 2
             H, scale = G * slope, 1.0 if slope is K else variance
-            own, other = z[..., :D], x[..., :D, :]
-            moments = H @ T(np.concatenate([x[..., : D + 1, :], other * other], -2)) * scale
+            left, right = z[..., :D], x[..., :D, :]
+            moments = H @ T(np.concatenate([x[..., : D + 1, :], right * right], -2)) * scale
             first, total, second = moments[..., :D], moments[..., D : D + 1], moments[..., D + 1 :]
-            by_own = first - total * own
-            by_scale = (second - own * (first + by_own)) / lengthscales[..., None, :]
+            by_left = first - total * left
+            by_scale = (second - left * (first + by_left)) / lengthscales[..., None, :]
             by_scale = by_scale.reshape(B, -1, lengthscales.shape[-1]).sum(1)
             weighted = total if slope is K else np.einsum("...mn,...mn->...m", G, K)
             by_input = np.zeros_like(Z)
-            by_input[..., self.dims] = by_own / lengthscales[..., None, :]
+            by_input[..., self.dims] = by_left / lengthscales[..., None, :]
             return {
                 **self._by_variance(values, weighted.reshape(B, -1).sum(1) / variance.ravel()),
                 self.lengthscales: by_scale.reshape(values[self.lengthscales].shape),
@@ -170,7 +170,9 @@ def covariance_of(node: Node) -> Covariance:
     return Stationary(node) if node.cls in PROFILES else Traced(node)
 
 
-def evaluate(node: Node, method: Any, values: Values, *inputs: Array) -> tuple[Array, Pull]:
+def evaluate(
+    node: Node, method: Callable[..., tf.Tensor], values: Values, *inputs: Array
+) -> tuple[Array, Pull]:
     def pull(G: Array) -> Gradients:
         _, by_input, by_slot = traced.pull_back(node, method, values, inputs, G)
         return {**by_slot, INPUT: by_input[0]} if len(inputs) == 2 else by_slot
@@ -178,5 +180,5 @@ def evaluate(node: Node, method: Any, values: Values, *inputs: Array) -> tuple[A
     return traced.call(node, method, values, *inputs)[0], pull
 
 
-def _diagonal(kernel: kernels.Kernel, X: Any) -> Any:
+def _diagonal(kernel: kernels.Kernel, X: tf.Tensor) -> tf.Tensor:
     return kernel(X, full_cov=False)

@@ -1,7 +1,6 @@
 """Functions of the input that the package adds, for means and for noise levels."""
 
 from collections.abc import Container
-from typing import Any
 
 import tensorflow as tf
 from gpflow.base import TensorType
@@ -19,7 +18,14 @@ UNUSED_ROWS = 1e-300
 class RescaledFunction(MeanFunction):
     """`shift + gain · g((x − offset) / scale)`: a function of standardised data, in raw units."""
 
-    def __init__(self, base: Function, offset: Any, scale: Any, shift: Any, gain: Any) -> None:
+    def __init__(
+        self,
+        base: Function,
+        offset: TensorType,
+        scale: TensorType,
+        shift: TensorType,
+        gain: TensorType,
+    ) -> None:
         super().__init__()
         self.base, self.offset, self.scale, self.shift, self.gain = base, offset, scale, shift, gain
 
@@ -35,7 +41,9 @@ class LocalNoise(PartlySaved, Function):
     a fraction of its search, which a model without deviations has no other need for.
     """
 
-    def __init__(self, centres: Any, widths: Any, rows: Any, noise: Any) -> None:
+    def __init__(
+        self, centres: TensorType, widths: TensorType, rows: TensorType, noise: TensorType
+    ) -> None:
         super().__init__()
         self.centres, self.widths, self.rows, self.noise = centres, widths, rows, noise
 

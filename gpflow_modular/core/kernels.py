@@ -3,13 +3,13 @@
 import operator
 from collections.abc import Sequence
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from check_shapes import inherit_check_shapes
 from gpflow import kernels
 from gpflow.base import TensorType
+from numpy.typing import ArrayLike
 
 from ..aliases import Array
 from ..blueprints.build import sketch
@@ -36,7 +36,9 @@ class ModularCoregionalization(kernels.LinearCoregionalization):
     Unlike its parent, it honours each latent's `active_dims`.
     """
 
-    def __init__(self, kernels: Sequence[kernels.Kernel], W: Any, name: str | None = None) -> None:
+    def __init__(
+        self, kernels: Sequence[kernels.Kernel], W: ArrayLike, name: str | None = None
+    ) -> None:
         weights = np.asarray(W, dtype=float)
         if weights.ndim != 2 or weights.shape[1] != len(kernels):
             raise ArgumentError(
@@ -63,7 +65,7 @@ class ModularCoregionalization(kernels.LinearCoregionalization):
             [kernels.Constant(w**2) * kernel for w, kernel in zip(weights, self.kernels) if w]
         )
 
-    def output_correlation(self, X: Any = None) -> Array:
+    def output_correlation(self, X: TensorType | None = None) -> Array:
         """The prior correlation between the functions, `[J, J]`.
 
         Latents whose variance changes with the input need `X`, the inputs to average over.
@@ -78,11 +80,13 @@ class ModularCoregionalization(kernels.LinearCoregionalization):
 class Rescaled(kernels.Kernel):
     """`variance · k((x − offset) / scale)`: a kernel of standardised data, in raw units."""
 
-    def __init__(self, base: kernels.Kernel, offset: Any, scale: Any, variance: Any) -> None:
+    def __init__(
+        self, base: kernels.Kernel, offset: TensorType, scale: TensorType, variance: TensorType
+    ) -> None:
         super().__init__()
         self.base, self.offset, self.scale, self.variance = base, offset, scale, variance
 
-    def standardise(self, X: TensorType | None) -> Any:
+    def standardise(self, X: TensorType | None) -> tf.Tensor | None:
         return None if X is None else (X - self.offset) / self.scale
 
     def K(self, X: TensorType, X2: TensorType | None = None) -> tf.Tensor:
@@ -118,8 +122,8 @@ def covariance(kernel: kernels.Kernel, X: tf.Tensor, X2: tf.Tensor | None = None
         # A user's kernel may take no batch, and may add noise to one set of points but not to two.
         shape = tf.shape(X)
         sets = tf.reshape(X, [tf.reduce_prod(shape[:-2]), shape[-2], X.shape[-1] or shape[-1]])
-        each = tf.map_fn(lambda x: kernel(x, x), sets)
-        return tf.reshape(each, tf.concat([shape[:-1], shape[-2:-1]], 0))
+        matrices = tf.map_fn(lambda x: kernel(x, x), sets)
+        return tf.reshape(matrices, tf.concat([shape[:-1], shape[-2:-1]], 0))
     return kernel(X, X2)
 
 
@@ -140,16 +144,18 @@ def check_mixing(kernel: kernels.Kernel | None) -> None:
 
 def latent_kernels(kernel: kernels.Kernel, count: int) -> list[kernels.Kernel]:
     """One kernel for each of `count` latents."""
-    own = list(kernel.latent_kernels) if isinstance(kernel, kernels.MultioutputKernel) else [kernel]
-    return own * count if len(own) == 1 else own
+    latents = (
+        list(kernel.latent_kernels) if isinstance(kernel, kernels.MultioutputKernel) else [kernel]
+    )
+    return latents * count if len(latents) == 1 else latents
 
 
-def mixing_weights(kernel: kernels.Kernel) -> Any:
+def mixing_weights(kernel: kernels.Kernel) -> TensorType | None:
     """`W`, or None where each function is its own latent."""
     return kernel.W if isinstance(kernel, kernels.LinearCoregionalization) else None
 
 
-def mix_variances(latent: tf.Tensor, W: Any, full_output_cov: bool) -> tf.Tensor:
+def mix_variances(latent: tf.Tensor, W: TensorType | None, full_output_cov: bool) -> tf.Tensor:
     """Variances `[..., Q]` of independent latents as those of functions, `[..., J(, J)]`."""
     if W is None:
         return tf.linalg.diag(latent) if full_output_cov else latent

@@ -38,7 +38,7 @@ class Neighbourhood(NamedTuple):
     @classmethod
     def of(cls, Z: Sequence[Array], mass: Array, noise: Array) -> "Neighbourhood":
         """:param Z: each module's points; `mass` and `noise` run over all of them."""
-        owner = np.repeat(np.arange(len(Z)), [len(own) for own in Z])
+        owner = np.repeat(np.arange(len(Z)), [len(inputs) for inputs in Z])
         near_rows = mass >= policy.LEAST_MASS * _by_module(owner, mass)[owner]
         points, owner, mass, noise = (a[near_rows] for a in (np.concatenate(Z), owner, mass, noise))
         origin, unit = points.min(0), metric(points, owner, mass)
@@ -59,8 +59,8 @@ class Neighbourhood(NamedTuple):
         def padded(array: Array, fill: float) -> Array:
             return np.concatenate([array[order], np.full((padding, *array.shape[1:]), fill)])
 
-        own = (padded(array, 0.0) for array in (owner, mass, spacing, noise, alone))
-        return cls(origin, unit, padded(points, _FAR), *own)
+        by_point = (padded(array, 0.0) for array in (owner, mass, spacing, noise, alone))
+        return cls(origin, unit, padded(points, _FAR), *by_point)
 
     def scaled(self, X: Numbers) -> Numbers:
         return (X - self.origin) / self.unit
@@ -139,13 +139,13 @@ def _nearest(points: tf.Tensor, X: tf.Tensor) -> tf.Tensor:
 
     length = tf.clip_by_value((1 << 23) // tf.size(points), 1, tf.clip_by_value(rows, 1, 1024))
     padded = tf.pad(X, [[0, tf.maximum(-rows % length, 1 - rows)], [0, 0]])
-    found = tf.map_fn(
+    indices = tf.map_fn(
         search,
         tf.reshape(padded, [-1, length, inputs]),
         fn_output_signature=tf.int32,
         parallel_iterations=1,
     )
-    return tf.reshape(found, [-1, policy.NEAREST + 1])[:rows]
+    return tf.reshape(indices, [-1, policy.NEAREST + 1])[:rows]
 
 
 def _alone(tree: KDTree, owner: Array, spacing: Array) -> Array:

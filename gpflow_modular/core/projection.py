@@ -1,7 +1,7 @@
 """A block of evidence as the whitened inducing values see it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -16,14 +16,25 @@ from .statistics import Statistics
 from .threads import each
 from .traced import Gradients, accumulate
 
+
+class HasPoints(Protocol):
+    @property
+    def points(self) -> Array: ...
+
+
+Evidence = TypeVar("Evidence", bound=HasPoints)
 Made = TypeVar("Made")
 Result = TypeVar("Result")
+# What `marginals` keeps for `pull`: the latents' means, variances and `L⁻ᵀ (I − S) A`.
+Kept = tuple[Array, Array, list[Array]]
 
 
 class Passes(Generic[Made]):
     """Repeated passes over `make(block)`, keeping as many of them as the memory budget allows."""
 
-    def __init__(self, make: Callable[[Any], Made], blocks: Sequence[Any], width: int) -> None:
+    def __init__(
+        self, make: Callable[[Evidence], Made], blocks: Sequence[Evidence], width: int
+    ) -> None:
         self.make, self.blocks = make, blocks
         entries = np.cumsum([block.points[..., 0].size * width for block in blocks])
         self._room = max(int(np.searchsorted(entries, policy.KEPT_ENTRIES)), 1)
@@ -78,7 +89,7 @@ class Projection:
                     sums.precision[q, p] = _gram(A, (weights[:, None] @ beta)[:, 0], self.A[k])
         return sums
 
-    def marginals(self, q: Posterior, reducers: Sequence[Array]) -> tuple[Array, Array, Any]:
+    def marginals(self, q: Posterior, reducers: Sequence[Array]) -> tuple[Array, Array, Kept]:
         """Mean and variance `[B, J, n]` of the observed functionals, and what `pull` needs.
 
         `reducers` holds `L⁻ᵀ (I − S)` for each latent.
@@ -96,10 +107,10 @@ class Projection:
 
     def unexplained(self) -> Array:
         """The variance `[B, J, n]` that would remain if `u` were known."""
-        each = [v - np.einsum("bmn,bmn->bn", A, A) for v, A in zip(self.variances, self.A)]
-        return np.stack(each, 1) if self.W is None else self.W**2 @ np.stack(each, 1)
+        by_latent = [v - np.einsum("bmn,bmn->bn", A, A) for v, A in zip(self.variances, self.A)]
+        return np.stack(by_latent, 1) if self.W is None else self.W**2 @ np.stack(by_latent, 1)
 
-    def pull(self, q: Posterior, alpha: Array, beta: Array, kept: Any) -> Gradients:
+    def pull(self, q: Posterior, alpha: Array, beta: Array, kept: Kept) -> Gradients:
         """The gradient by slot at fixed `q`, given `α` by the means and `−β/2` by the variances."""
         means, variances, reduced = kept
         structure = self.prior.structure
@@ -110,9 +121,9 @@ class Projection:
             by_C *= b[:, i, None]
             by_C += T(q.mean[:, latent, None] @ self.prior.whiteners[latent]) * a[:, i, None]
             pull_covariance, pull_variance = self._pulls[i]
-            own = pull_covariance(self.block.unobserve(by_C))
-            own[structure.inducing[latent]] = own.pop(INPUT)
-            accumulate(gradients, own)
+            by_slot = pull_covariance(self.block.unobserve(by_C))
+            by_slot[structure.inducing[latent]] = by_slot.pop(INPUT)
+            accumulate(gradients, by_slot)
             accumulate(gradients, pull_variance(-0.5 * b[:, i]))
         if self.W is not None and structure.mixing is not None:
             by_W = np.zeros_like(self.prior.W)

@@ -1,13 +1,13 @@
 """Read a GP's blueprint as latents, functions and outputs that the engine can compute with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from gpflow import functions, inducing_variables, kernels, likelihoods
+from gpflow.base import TensorType
 
 from ..aliases import Array
 from ..blueprints.build import bind
@@ -28,7 +28,7 @@ from .traced import Gradients, Values
 class Field:
     """A mean or a noise level: a constant in a slot, zero, or any GPflow function of the input."""
 
-    def __init__(self, source: Tree, method: Any = None) -> None:
+    def __init__(self, source: Tree, method: Callable[..., tf.Tensor] | None = None) -> None:
         is_node = isinstance(source, Node)
         constant = source["c"] if is_node and source.cls is functions.Constant else source
         self.slot = constant.index if isinstance(constant, Slot) else None
@@ -49,8 +49,8 @@ class Field:
         def pull(G: Array) -> Gradients:
             gradient = np.zeros_like(whole)
             for place, column in enumerate(chosen):
-                own = G[:, place]
-                gradient[..., column] += own if self.slot is None else own.sum(1, keepdims=True)
+                part = G[:, place]
+                gradient[..., column] += part if self.slot is None else part.sum(1, keepdims=True)
             if self.slot is None:
                 return pull_whole(gradient)
             return {self.slot: gradient.reshape(values[self.slot].shape)}
@@ -62,9 +62,12 @@ class LocalNoiseField(Field):
     """A `LocalNoise` that is not being trained, which needs no tracing."""
 
     def __call__(self, values: Values, X: Array, columns: Sequence[int]) -> tuple[Array, Pull]:
-        own = [values[self.source[name].index] for name in ("centres", "widths", "rows", "noise")]
-        own = [array[:, (own[2] > UNUSED_ROWS).any(0)] for array in own]
-        return T(np.stack([local_noise(NUMPY, *arrays) for arrays in zip(X, *own)])), lambda G: {}
+        patches = [
+            values[self.source[name].index] for name in ("centres", "widths", "rows", "noise")
+        ]
+        patches = [array[:, (patches[2] > UNUSED_ROWS).any(0)] for array in patches]
+        noise = np.stack([local_noise(NUMPY, *arrays) for arrays in zip(X, *patches)])
+        return T(noise), lambda G: {}
 
 
 def _noise_field(likelihood: Node) -> Field:
@@ -76,7 +79,7 @@ def _noise_field(likelihood: Node) -> Field:
     return LocalNoiseField(variance) if local else Field(likelihood, _noise)
 
 
-def _call(function: Any, X: Any) -> Any:
+def _call(function: functions.Function, X: tf.Tensor) -> tf.Tensor:
     return function(X)
 
 
@@ -89,7 +92,7 @@ class Output:
     """One column of targets. `likelihood` has slots for parameters; `noise` is set if Gaussian."""
 
     node: Node
-    likelihood: Any
+    likelihood: likelihoods.Likelihood
     functions: slice
     noise: Field | None
     column: int
@@ -129,9 +132,9 @@ class Structure:
         for d, part in enumerate(output_likelihoods(bind(self.likelihood), self.functions)):
             node = self.likelihood["likelihoods"]["items"][d] if mixed else self.likelihood
             noise = _noise_field(node) if node.cls is likelihoods.Gaussian else None
-            own = slice(start, start + function_count(part))
-            start = own.stop
-            self.outputs.append(Output(node, part, own, noise, 0 if mixed else d))
+            span = slice(start, start + function_count(part))
+            start = span.stop
+            self.outputs.append(Output(node, part, span, noise, 0 if mixed else d))
         if start != self.functions or len(self.latents) != len(inducing):
             raise UnsupportedModelError(
                 f"The likelihood needs {start} function(s), but the kernel gives {self.functions} "
@@ -139,11 +142,13 @@ class Structure:
             )
 
     @property
-    def likelihoods(self) -> list[Any]:
+    def likelihoods(self) -> list[likelihoods.Likelihood]:
         return [output.likelihood for output in self.outputs]
 
 
-def inducing_inputs(inducing: Any, latents: int) -> list[Any]:
+def inducing_inputs(
+    inducing: inducing_variables.InducingVariables, latents: int
+) -> list[TensorType]:
     """Each latent's `Z`, from any GPflow arrangement of inducing points."""
     if isinstance(inducing, inducing_variables.MultioutputInducingVariables):
         parts = list(inducing.inducing_variables)

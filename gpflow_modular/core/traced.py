@@ -6,7 +6,7 @@ A function is traced once for each tree of classes, whatever the values and the 
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import gpflow
 import numpy as np
@@ -34,13 +34,13 @@ def accumulate(total: dict[Key, Array], part: dict[Key, Array]) -> None:
         total[key] = total[key] + value if key in total else value
 
 
-def call(node: Node, method: Callable[..., Any], values: Values, *inputs: Array) -> list[Array]:
+def call(node: Node, method: Callable[..., object], values: Values, *inputs: Array) -> list[Array]:
     """The outputs of `method(object, *inputs)` for each problem."""
     return _run(node, method, values, inputs, None)
 
 
 def pull_back(
-    node: Node, method: Callable[..., Any], values: Values, inputs: Values, weights: Array
+    node: Node, method: Callable[..., object], values: Values, inputs: Values, weights: Array
 ) -> tuple[Array, list[Array], Gradients]:
     """The output, and the gradient of `Σ weights · output` by input and by slot."""
     output, *gradients = _run(node, method, values, inputs, weights)
@@ -51,10 +51,13 @@ def pull_back(
 _slots = lru_cache(maxsize=256)(slots_of)
 
 
-def _run(node: Node, method: Any, values: Values, inputs: Values, weights: Array | None) -> Any:
-    own = [values[slot.index] for slot in _slots(node)]
-    shapes = [(None,) * (x.ndim - 2) + x.shape[-1:] for x in inputs] + [v.shape[1:] for v in own]
-    arrays = [*inputs, *own]
+def _run(
+    node: Node, method: Callable[..., object], values: Values, inputs: Values, weights: Array | None
+) -> list[Array]:
+    parameters = [values[slot.index] for slot in _slots(node)]
+    shapes = [(None,) * (x.ndim - 2) + x.shape[-1:] for x in inputs]
+    shapes += [parameter.shape[1:] for parameter in parameters]
+    arrays = [*inputs, *parameters]
     if weights is not None:
         arrays.append(weights)
         shapes.append((None,) * (weights.ndim - 1))
@@ -66,12 +69,19 @@ def _run(node: Node, method: Any, values: Values, inputs: Values, weights: Array
 
 
 @lru_cache(maxsize=256)
-def _trace(node: Node, method: Any, shapes: Any, count: int, gradient: bool, many: bool) -> Any:
+def _trace(
+    node: Node,
+    method: Callable[..., object],
+    shapes: tuple[tuple[int | None, ...], ...],
+    count: int,
+    gradient: bool,
+    many: bool,
+) -> tf.types.experimental.ConcreteFunction:
     indices = [slot.index for slot in slots_of(node)]
 
-    def forward(arrays: Sequence[tf.Tensor]) -> Any:
-        own = dict(zip(indices, arrays[count:]))
-        outputs = method(computable(bind(node, lambda slot: own[slot.index])), *arrays[:count])
+    def forward(arrays: Sequence[tf.Tensor]) -> tf.Tensor | Sequence[tf.Tensor]:
+        by_slot = dict(zip(indices, arrays[count:]))
+        outputs = method(computable(bind(node, lambda slot: by_slot[slot.index])), *arrays[:count])
         # The inputs have any number of rows, so a known number comes from the object's own arrays.
         for output in tf.nest.flatten(outputs):
             if output.shape.rank and (output.shape[0] or 0) > 1:
@@ -89,7 +99,9 @@ def _trace(node: Node, method: Any, shapes: Any, count: int, gradient: bool, man
         gradients = tf.gradients(output, sources, weights, unconnected_gradients="zero")
         return [output, *map(tf.convert_to_tensor, gradients)]
 
-    def concrete(function: Any, lead: tuple[None, ...]) -> Any:
+    def concrete(
+        function: Callable[..., object], lead: tuple[None, ...]
+    ) -> tf.types.experimental.ConcreteFunction:
         specs = [tf.TensorSpec((*lead, *shape), tf.float64) for shape in shapes]
         return tf.function(function, autograph=False).get_concrete_function(*specs)
 

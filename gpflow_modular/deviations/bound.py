@@ -41,16 +41,18 @@ class Panel:
         return self.stack.Z.reshape(1, -1, self.stack.Z.shape[2])
 
     @cached_property
-    def own(self) -> Array:
+    def own_covariance(self) -> Array:
         return own_covariance(NUMPY, self.stack.kernel, self.stack.Z, self.stack.Z)
 
 
-def panels_of(each: Sequence[Deviations], inducing: int) -> list[Panel]:
-    """:param each: the deviations of each function."""
+def panels_of(by_function: Sequence[Deviations], inducing: int) -> list[Panel]:
+    """:param by_function: the deviations of each function."""
     return [
-        Panel(function, Stack.of([own.witnesses[k] for k in group], own.usual))
-        for function, own in enumerate(each)
-        for group in alike_in_size([w.site for w in own.witnesses], block_length(inducing) // 2)
+        Panel(function, Stack.of([deviations.witnesses[k] for k in group], deviations.usual))
+        for function, deviations in enumerate(by_function)
+        for group in alike_in_size(
+            [w.site for w in deviations.witnesses], block_length(inducing) // 2
+        )
     ]
 
 
@@ -82,8 +84,8 @@ def solve_deviating(
     gradients: Gradients = {}
     if gradient:
         covariances = (q.root @ T(q.root))[0]
-        for own in passes.map(lambda _, view: view.pull(q.mean[0], covariances)):
-            accumulate(gradients, own)
+        for by_slot in passes.map(lambda _, view: view.pull(q.mean[0], covariances)):
+            accumulate(gradients, by_slot)
         for i, (whitener,) in enumerate(prior.whiteners):
             # At the best q a turn of the features changes nothing, so their part is symmetric.
             inner = gradients.pop(f"{INPUT} {i}", 0 * whitener)
@@ -117,13 +119,15 @@ class _View:
             self.rates = rough_rates(stack.kernel, spread)
             self.gaps = np.sqrt(squared_gaps(NUMPY, self.rates, stack.Z, stack.Z))
             self.rough = stack.variance[:, None, None] * np.exp(-self.gaps)
-            noise += spread.offset + spread.smooth * panel.own + spread.rough * self.rough
+            noise += (
+                spread.offset + spread.smooth * panel.own_covariance + spread.rough * self.rough
+            )
         self.site, self.log_scale = whitened(shared, stack, noise)
         self.A = [self.site.R @ V for V in self.V]
 
     def statistics(self) -> tuple[float, Statistics]:
         sums = Statistics()
-        A, y, W = [own.reshape(-1, own.shape[2]) for own in self.A], self.site.y, self.loadings
+        A, y, W = [part.reshape(-1, part.shape[2]) for part in self.A], self.site.y, self.loadings
         for a, i in enumerate(self.latents):
             sums.shift[i] = W[a] * (y.ravel() @ A[a])[None]
             for b, k in enumerate(self.latents[: a + 1]):
@@ -137,7 +141,7 @@ class _View:
         misfit = self.site.y - sum(w * A @ means[i] for i, w, A in zip(self.latents, W, self.A))
         alpha = T(R) @ misfit[..., None]
         pulled = [T(R) @ A for A in self.A]
-        doubted = [own @ covariances[i] for i, own in zip(self.latents, pulled)]
+        doubted = [part @ covariances[i] for i, part in zip(self.latents, pulled)]
         by_noise = alpha * T(alpha) - T(R) @ R
         for w, left, right in zip(W, doubted, pulled):
             by_noise += w * w * (left @ T(right))
@@ -153,9 +157,10 @@ class _View:
             by_V = w * alpha * means[i] - w * w * (doubted[a] + 2 * by_noise @ V)
             by_V, flat = by_V.reshape(-1, prior.size), V.reshape(-1, prior.size)
             pull, pull_within = self._pulls[a]
-            own = pull((prior.whiteners[i][0].T @ by_V.T)[None])
-            own[structure.inducing[i]], own[f"{INPUT} {i}"] = own.pop(INPUT), by_V.T @ flat
-            accumulate(gradients, own)
+            by_slot = pull((prior.whiteners[i][0].T @ by_V.T)[None])
+            by_slot[structure.inducing[i]] = by_slot.pop(INPUT)
+            by_slot[f"{INPUT} {i}"] = by_V.T @ flat
+            accumulate(gradients, by_slot)
             accumulate(gradients, pull_within(w * w * by_noise[None]))
             if structure.mixing is not None:
                 by_W[0, function, i] = alpha.ravel() @ flat @ means[i] + w * (
@@ -174,7 +179,7 @@ class _View:
         gradient = np.zeros_like(self.spreads)
         gradient[self.panel.function] = [
             by_noise.sum(),
-            np.vdot(by_noise, self.panel.own),
+            np.vdot(by_noise, self.panel.own_covariance),
             by_rough.sum(),
             *self.spread.rough * by_rates / self.spread.stretch,
         ]

@@ -132,10 +132,10 @@ def at_site(
     def pair(left: Numbers, right: Numbers) -> Numbers:
         return left @ T(right) if full else ops.dot(left, right)
 
-    own = own_covariance(ops, stack.kernel, X, stack.Z)
-    between = shared.covariance(X, stack.Z) - features @ T(site.features) + spread.smooth * own
+    K_module = own_covariance(ops, stack.kernel, X, stack.Z)
+    between = shared.covariance(X, stack.Z) - features @ T(site.features) + spread.smooth * K_module
     between += rough_covariance(ops, stack.kernel, spread, X, stack.Z)
-    projected = own @ T(whitener)
+    projected = K_module @ T(whitener)
     error = (stack.variance[..., None] - ops.dot(projected, projected)) / stack.reach[..., None]
     near_rows = 1 / (1 + error * error)
     among_rows = (stack.trust[..., None] * near_rows)[..., None]
@@ -147,11 +147,11 @@ def at_site(
     followed = (gain @ stack.R) @ site.features
     shift = ops.dot(gain, stack.y[..., None, :]) - ops.dot(followed, shared.weights)
 
-    prior, own_prior = _prior(shared, spread, stack.kernel, X, features, full)
+    prior, module_prior = _prior(shared, spread, stack.kernel, X, features, full)
     own_share = ops.sqrt(among_rows * (1 + in_gap) * stack.own_share[..., None, None] + 1e-30)
     local = pair(in_gap, in_gap) * prior + spread.offset - pair(gain, gain)
     local += pair(interpolation, interpolated + between) + pair(between, interpolation)
-    local += pair(own_share, own_share) * (own_prior - pair(projected, projected))
+    local += pair(own_share, own_share) * (module_prior - pair(projected, projected))
     local += stack.blur[..., None] * (ops.eye_like(local) if full else 1)
     return Prediction(shift, features - followed, local, near_rows**2 + policy.LEAST_SUPPORT)
 
@@ -169,11 +169,11 @@ def _prior(
     left = ops.maximum(shared.variance(X) - ops.dot(features, features), 0.0)
     left += NUGGET * shared.variance(X)
     if not full:
-        own = kernel.variance[..., None]
-        return left + (spread.smooth + spread.rough) * own, own
+        K_module = kernel.variance[..., None]
+        return left + (spread.smooth + spread.rough) * K_module, K_module
     local = shared.covariance(X) - features @ ops.transpose(features)
-    eye, own = ops.eye_like(local), own_covariance(ops, kernel, X, X)
-    local += spread.smooth * own + rough_covariance(ops, kernel, spread, X, X)
+    eye, K_module = ops.eye_like(local), own_covariance(ops, kernel, X, X)
+    local += spread.smooth * K_module + rough_covariance(ops, kernel, spread, X, X)
     # The exact diagonal: it holds any White term, and no rounding of the gaps.
     variances = left + (spread.smooth + spread.rough) * kernel.variance
-    return local * (1 - eye) + eye * variances, own * (1 - eye) + eye * kernel.variance
+    return local * (1 - eye) + eye * variances, K_module * (1 - eye) + eye * kernel.variance

@@ -6,7 +6,7 @@ the parameters, and a SavedModel holds no more than the sites.
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -39,7 +39,10 @@ class Pairs(NamedTuple):
         return tf.math.unsorted_segment_sum(self.weight[:, None] * by_pair, self.row, self.rows)
 
     def sum(
-        self, of_site: Callable[[tf.Tensor, slice], Any], variance: tf.Tensor, columns: tf.Tensor
+        self,
+        of_site: Callable[[tf.Tensor, slice], tuple[tf.Tensor, tf.Tensor]],
+        variance: tf.Tensor,
+        columns: tf.Tensor,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Call `of_site` on each site's run of pairs, for a (co)variance and some columns.
 
@@ -48,14 +51,16 @@ class Pairs(NamedTuple):
         used, _, counts = tf.unique_with_counts(self.site)
         ends, count = tf.cumsum(counts), tf.size(used)
 
-        def step(i: tf.Tensor, total: tf.Tensor, kept: tf.TensorArray) -> tuple[Any, ...]:
+        def step(
+            i: tf.Tensor, total: tf.Tensor, kept: tf.TensorArray
+        ) -> tuple[tf.Tensor, tf.Tensor, tf.TensorArray]:
             span = slice(ends[i] - counts[i], ends[i])
-            (own, more), rows, weight = of_site(used[i], span), self.row[span], self.weight[span]
+            (part, more), rows, weight = of_site(used[i], span), self.row[span], self.weight[span]
             cells = rows[:, None]
             if variance.shape.rank == 2:
                 cells = tf.stack(tf.meshgrid(rows, rows, indexing="ij"), -1)
                 weight = tf.sqrt(weight) * tf.sqrt(weight)[:, None]
-            return i + 1, tf.tensor_scatter_nd_add(total, cells, weight * own), kept.write(i, more)
+            return i + 1, tf.tensor_scatter_nd_add(total, cells, weight * part), kept.write(i, more)
 
         shape = [None, columns.shape[1]]
         kept = tf.TensorArray(tf.float64, count + 1, infer_shape=False, element_shape=shape)
@@ -71,12 +76,14 @@ class SiteTensors:
         self.deviations, self.count = deviations, len(deviations.witnesses)
 
     @cached_property
-    def _arrays(self) -> Any:
+    def _arrays(
+        self,
+    ) -> tuple[list[tuple[tf.Tensor, tf.Tensor]], list[tf.Tensor], tuple[tf.Tensor, ...]]:
         witnesses = self.deviations.witnesses
-        sites = [own.weighed for own in witnesses]
+        sites = [witness.weighed for witness in witnesses]
         ragged = [[s.Z for s in sites], [s.R.ravel() for s in sites], [s.y for s in sites]]
-        flat = [(np.concatenate(own), np.cumsum([0, *map(len, own)])) for own in ragged]
-        terms = zip(*(site_terms(own, self.deviations.usual) for own in witnesses))
+        flat = [(np.concatenate(parts), np.cumsum([0, *map(len, parts)])) for parts in ragged]
+        terms = zip(*(site_terms(witness, self.deviations.usual) for witness in witnesses))
         near = tuple(self.deviations.near) if self.count > 1 else ()
         with tf.init_scope():
             return tf.nest.map_structure(tf.constant, (flat, [*map(np.array, terms)], near))
@@ -85,16 +92,16 @@ class SiteTensors:
         flat, terms, _ = self._arrays
         Z, R, y = (whole[ends[k] : ends[k + 1]] for whole, ends in flat)
         R = tf.reshape(R, [tf.shape(y)[0], tf.shape(Z)[0]])
-        return Stack(Z, R, y, tf.zeros_like(Z[:, 0]), *(own[k] for own in terms))
+        return Stack(Z, R, y, tf.zeros_like(Z[:, 0]), *(term[k] for term in terms))
 
     def pairs(self, X: tf.Tensor) -> Pairs:
         rows = tf.shape(X, tf.int64)[0]
         if self.count == 1:
             return Pairs(tf.zeros([rows], tf.int64), tf.range(rows), tf.ones_like(X[:, 0]), rows)
-        found = shares_in_tensorflow(Neighbourhood(*self._arrays[2]), X)
-        cells = tf.where(found.weight > 0)
-        keys = tf.cast(tf.gather_nd(found.owner, cells), tf.int64) * rows + cells[:, 0]
-        pairs, weights = tf.unique(tf.sort(keys)).y, tf.gather_nd(found.weight, cells)
+        shares = shares_in_tensorflow(Neighbourhood(*self._arrays[2]), X)
+        cells = tf.where(shares.weight > 0)
+        keys = tf.cast(tf.gather_nd(shares.owner, cells), tf.int64) * rows + cells[:, 0]
+        pairs, weights = tf.unique(tf.sort(keys)).y, tf.gather_nd(shares.weight, cells)
         weights = tf.math.unsorted_segment_sum(
             weights, tf.searchsorted(pairs, keys), tf.size(pairs)
         )
@@ -105,9 +112,10 @@ class DeviatingSites:
     """Each function's `SiteTensors`. Being no list, it keeps them out of TensorFlow's tracking."""
 
     def __init__(self, deviations: tuple[Deviations, ...]) -> None:
-        self.deviations, self.each = deviations, [SiteTensors(own) for own in deviations]
+        self.deviations = deviations
+        self.each = [SiteTensors(of_function) for of_function in deviations]
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return DeviatingSites, (self.deviations,)
 
 
@@ -134,10 +142,16 @@ def mixture_moments(
     def predict(site: tf.Tensor, span: slice) -> tuple[tf.Tensor, tf.Tensor]:
         stack, rows = sites.stack(site), pairs.row[span]
         fixed = condition(shared, spread, stack), interpolator(shared, stack)
-        own = at_site(shared, spread, *fixed, tf.gather(X, rows), tf.gather(features, rows), full)
-        root = tf.sqrt(own.support)[:, None]
-        columns = own.support[:, None], own.shift[:, None], shared.doubt(own.features)
-        return own.local * square(root), tf.concat(columns, 1)
+        prediction = at_site(
+            shared, spread, *fixed, tf.gather(X, rows), tf.gather(features, rows), full
+        )
+        root = tf.sqrt(prediction.support)[:, None]
+        columns = (
+            prediction.support[:, None],
+            prediction.shift[:, None],
+            shared.doubt(prediction.features),
+        )
+        return prediction.local * square(root), tf.concat(columns, 1)
 
     local, columns = pairs.sum(predict, new, tf.pad(new_errors, [[0, 0], [1, 0]]))
     support, errors = columns[:, :1], columns[:, 1:]

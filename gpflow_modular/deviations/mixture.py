@@ -48,25 +48,26 @@ class Mixture:
 
     def marginals(self, X: Array) -> Marginals:
         shared, rows, features = self.shared, len(X), self.shared.features(X)
-        found = self._shares(X)
-        row, slot = np.nonzero(found.weight)
+        nearby = self._shares(X)
+        row, slot = np.nonzero(nearby.weight)
         pairs, pair = np.unique(
-            found.owner[row, slot].astype(int) * rows + row, return_inverse=True
+            nearby.owner[row, slot].astype(int) * rows + row, return_inverse=True
         )
         site, row = np.divmod(pairs, max(rows, 1))
-        weight = np.bincount(pair, found.weight[found.weight > 0], len(pairs))
+        weight = np.bincount(pair, nearby.weight[nearby.weight > 0], len(pairs))
         shift, variance, support = np.zeros((3, len(pairs)))
         for g, tiles in self._tiles(site):
             stack, *rest, whitener = self._take(g, site[tiles[:, 0]])
             inputs = X[row[tiles]], features[row[tiles]]
-            own = at_site(
+            prediction = at_site(
                 shared, self.deviations.spread, Conditioned(stack, *rest), whitener, *inputs
             )
-            doubt = shared.doubt(own.features)
-            shift[tiles], variance[tiles] = own.shift, own.local + NUMPY.dot(doubt, doubt)
-            support[tiles] = own.support
+            doubt = shared.doubt(prediction.features)
+            shift[tiles] = prediction.shift
+            variance[tiles] = prediction.local + NUMPY.dot(doubt, doubt)
+            support[tiles] = prediction.support
 
-        seen, doubt = found.weight.sum(1), shared.doubt(features)
+        seen, doubt = nearby.weight.sum(1), shared.doubt(features)
         weight = weight * support * seen[row] / np.bincount(row, weight * support, rows)[row]
         unseen = np.maximum(1 - seen, 0)
         new = at_new_site(shared, self.deviations, X, features)
@@ -74,7 +75,7 @@ class Mixture:
         spread = np.bincount(row, weight * (variance + (shift - mean[row]) ** 2), rows)
         spread = spread + unseen * (new + NUMPY.dot(doubt, doubt) + mean**2)
         mean = mean + shared.mean(X) + features @ shared.weights
-        return Marginals(mean, np.maximum(spread, 0), found.noise)
+        return Marginals(mean, np.maximum(spread, 0), nearby.noise)
 
     def _shares(self, X: Array) -> Shares:
         if self.tree is None:  # the one site that there is, or else a new one
@@ -90,10 +91,10 @@ class Mixture:
         counts = np.diff(starts, append=len(site))
         kinds = self.group[site[starts]] * 16 + np.ceil(np.log2(counts)).astype(int)
         for kind in np.unique(kinds):
-            own, g = np.flatnonzero(kinds == kind), kind // 16
-            length, size = counts[own].max(), self.arrays[g][0].shape[1]
+            runs, g = np.flatnonzero(kinds == kind), kind // 16
+            length, size = counts[runs].max(), self.arrays[g][0].shape[1]
             step = max(policy.BLOCK_ENTRIES // 2 // (size * (length + size // 4)), 1)
-            for some in (own[i : i + step] for i in range(0, len(own), step)):
+            for some in (runs[i : i + step] for i in range(0, len(runs), step)):
                 yield g, starts[some, None] + np.minimum(np.arange(length), counts[some, None] - 1)
 
     def _take(self, g: int, sites: Array) -> list[Numbers]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,13 +44,14 @@ class Deviations:
     def of(cls, vector: Array, witnesses: Sequence[Witness]) -> "Deviations":
         if not witnesses:  # a function that nothing speaks of has no sites to differ
             return cls(0 * vector + 1e-300, (), OwnKernel(np.zeros(5), 0.0, 0 * vector[3:]), 0.0)
-        blur = np.average([own.blur for own in witnesses], weights=[own.rows for own in witnesses])
+        rows = [witness.rows for witness in witnesses]
+        blur = np.average([witness.blur for witness in witnesses], weights=rows)
         return cls(vector, tuple(witnesses), usual_kernel(witnesses), float(blur))
 
-    def __deepcopy__(self, memo: Any) -> "Deviations":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Deviations":
         return self
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Deviations, tuple(getattr(self, field.name) for field in fields(self))  # no caches
 
     @property
@@ -59,7 +60,10 @@ class Deviations:
 
     @cached_property
     def near(self) -> Neighbourhood:
-        noise = [None if own.noise is None else own.noise - own.blur for own in self.witnesses]
+        noise = [
+            None if witness.noise is None else witness.noise - witness.blur
+            for witness in self.witnesses
+        ]
         return neighbourhood(self.witnesses, noise)
 
     def among(self, kept: Iterable[bool]) -> "Deviations":

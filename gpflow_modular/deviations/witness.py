@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gpflow import kernels
@@ -106,10 +106,10 @@ class Witness:
 
 def usual_kernel(witnesses: Sequence[Witness]) -> OwnKernel:
     """The kernel of a typical row's module. A rate is 0 where no module speaks of the column."""
-    telling = [own for own in witnesses if _tells_its_kernel(own)] or witnesses
-    rows = np.array([own.rows for own in telling], float)
-    shapes, variances, rates = map(np.array, zip(*(own.kernel for own in telling)))
-    weights = rows[:, None] * (rates > 0) * [own.site.varies for own in telling]
+    telling = [witness for witness in witnesses if _tells_its_kernel(witness)] or witnesses
+    rows = np.array([witness.rows for witness in telling], float)
+    shapes, variances, rates = map(np.array, zip(*(witness.kernel for witness in telling)))
+    weights = rows[:, None] * (rates > 0) * [witness.site.varies for witness in telling]
     logs = np.sum(weights * np.log(np.where(weights > 0, rates, 1)), 0)
     rates = np.exp(logs / np.maximum(weights.sum(0), 1)) * weights.any(0)
     kinds, kind = np.unique(shapes, axis=0, return_inverse=True)
@@ -120,13 +120,14 @@ def usual_kernel(witnesses: Sequence[Witness]) -> OwnKernel:
 
 def neighbourhood(witnesses: Sequence[Witness], noise: Sequence[Array | None]) -> Neighbourhood:
     """:param noise: at each witness's points. Those without any get the others' mean."""
-    known = [(own.mean(), w.rows) for own, w in zip(noise, witnesses) if own is not None]
+    known = [(given.mean(), w.rows) for given, w in zip(noise, witnesses) if given is not None]
     usual = sum(level * rows for level, rows in known) / max(sum(rows for _, rows in known), 1)
-    each = [
-        np.full(len(w.site.Z), usual) if own is None else own for own, w in zip(noise, witnesses)
+    filled = [
+        np.full(len(w.site.Z), usual) if given is None else given
+        for given, w in zip(noise, witnesses)
     ]
-    mass = np.concatenate([own.rows * own.site.shares for own in witnesses])
-    return Neighbourhood.of([own.site.Z for own in witnesses], mass, np.concatenate(each))
+    mass = np.concatenate([w.rows * w.site.shares for w in witnesses])
+    return Neighbourhood.of([w.site.Z for w in witnesses], mass, np.concatenate(filled))
 
 
 class Stack(NamedTuple):
@@ -150,18 +151,20 @@ class Stack(NamedTuple):
 
     @classmethod
     def of(cls, witnesses: Sequence[Witness], usual: OwnKernel) -> "Stack":
-        sites = Site.stack([own.weighed for own in witnesses])
-        sizes = np.array([len(own.site.Z) for own in witnesses])
+        sites = Site.stack([witness.weighed for witness in witnesses])
+        sizes = np.array([len(witness.site.Z) for witness in witnesses])
         padding = 1.0 * (np.arange(sites.Z.shape[1]) >= sizes[:, None])
-        each = (np.array(part) for part in zip(*(site_terms(own, usual) for own in witnesses)))
-        return cls(*sites.arrays, padding, *each)
+        terms = (
+            np.array(part) for part in zip(*(site_terms(witness, usual) for witness in witnesses))
+        )
+        return cls(*sites.arrays, padding, *terms)
 
     @property
     def kernel(self) -> OwnKernel:
         return OwnKernel(self.shape, self.variance, self.rates)
 
 
-def site_terms(witness: Witness, usual: OwnKernel) -> tuple[Any, ...]:
+def site_terms(witness: Witness, usual: OwnKernel) -> tuple[Array | float, ...]:
     """The fields of a `Stack` from `shape` on. What a module could not learn is the usual one's."""
     if not _tells_its_kernel(witness):
         return *usual, 0.0, usual.variance, 1.0, witness.blur

@@ -46,8 +46,8 @@ class Graph:
 
     def prior_sd(self) -> tf.Tensor:
         """Each function's, at the inducing points."""
-        each = [tf.reduce_mean(v.kernel.variance(v.Z)) for v in self.conditional.latents]
-        return tf.sqrt(mix_variances(tf.stack(each), self.conditional.W, False))
+        variances = [tf.reduce_mean(v.kernel.variance(v.Z)) for v in self.conditional.latents]
+        return tf.sqrt(mix_variances(tf.stack(variances), self.conditional.W, False))
 
     def in_chunks(
         self, function: Callable[[tf.Tensor], Sequence[tf.Tensor]], X: tf.Tensor
@@ -78,7 +78,7 @@ class Graph:
         return length, policy.WHOLE_CHUNKS * length
 
     def _covariance(self, X: tf.Tensor, full_output_cov: bool) -> tf.Tensor:
-        each = []
+        by_latent = []
         for latent in self.conditional.latents:
             kernel = latent.kernel
             features = tf.einsum("rm,m...n->...nr", latent.basis, kernel.covariance(latent.Z, X))
@@ -86,15 +86,15 @@ class Graph:
             explained, doubt = (
                 tf.matmul(a, a, transpose_b=True) for a in (features, latent.doubt(features))
             )
-            each.append(prior - explained + doubt)
+            by_latent.append(prior - explained + doubt)
         W = (
-            tf.eye(len(each), dtype=tf.float64)
+            tf.eye(len(by_latent), dtype=tf.float64)
             if self.conditional.W is None
             else self.conditional.W
         )
         if full_output_cov:
-            return tf.einsum("...qnm,iq,jq->...nimj", tf.stack(each, -3), W, W)
-        return tf.einsum("...qnm,jq->...jnm", tf.stack(each, -3), tf.square(W))
+            return tf.einsum("...qnm,iq,jq->...nimj", tf.stack(by_latent, -3), W, W)
+        return tf.einsum("...qnm,jq->...jnm", tf.stack(by_latent, -3), tf.square(W))
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,8 @@ class DeviatingGraph(Graph):
         return self._moments(X, False, False)
 
     def _moments(self, X: tf.Tensor, full_cov: bool, full_output_cov: bool) -> MeanAndVariance:
-        each = zip(self.conditional.functions, self.sites)
-        means, variances, doubts = zip(*(mixture_moments(*pair, X, full_cov) for pair in each))
+        pairs = zip(self.conditional.functions, self.sites)
+        means, variances, doubts = zip(*(mixture_moments(*pair, X, full_cov) for pair in pairs))
         mean = tf.stack(means, -1)
         if not full_output_cov:
             return mean, tf.stack(variances, 0 if full_cov else -1)

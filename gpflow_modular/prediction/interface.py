@@ -1,7 +1,6 @@
 """GPflow's posterior interface, from a model's parameters to its `Graph`."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import gpflow
 import tensorflow as tf
@@ -29,11 +28,11 @@ class ModularPosterior(posteriors.BasePosterior):
 
     def __init__(
         self,
-        *arguments: Any,
+        *arguments: object,
         jitter: float | None = None,
         columns: Columns | None = None,
         sites: DeviatingSites | None = None,
-        **options: Any,
+        **options: object,
     ) -> None:
         self.jitter = gpflow.default_jitter() if jitter is None else jitter
         self.columns, self.sites = columns, sites or DeviatingSites(())
@@ -41,21 +40,21 @@ class ModularPosterior(posteriors.BasePosterior):
 
     @do_not_convert
     def predict_f(
-        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+        self, Xnew: Inputs, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
         return super().predict_f(self._read(Xnew), full_cov, full_output_cov)
 
     @do_not_convert
     def fused_predict_f(
-        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+        self, Xnew: Inputs, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
         return super().fused_predict_f(self._read(Xnew), full_cov, full_output_cov)
 
     def latents(self) -> list[Latent]:
         """At the parameters' present values, and differentiable in them."""
         count, latents = self.q_mu.shape[1], []
-        each = zip(latent_kernels(self.kernel, count), inducing_inputs(self.X_data, count))
-        for q, (kernel, points) in enumerate(each):
+        pairs = zip(latent_kernels(self.kernel, count), inducing_inputs(self.X_data, count))
+        for q, (kernel, points) in enumerate(pairs):
             Z = tf.convert_to_tensor(points)
             K = covariance(kernel, Z, Z)
             jitter = self.jitter * tf.reduce_mean(tf.linalg.diag_part(K))

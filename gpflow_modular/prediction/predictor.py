@@ -11,6 +11,7 @@ from gpflow.likelihoods import Likelihood
 from gpflow.utilities import assert_params_false
 from tensorflow.autograph.experimental import do_not_convert
 
+from ..aliases import Data, Inputs
 from ..blueprints.internals import is_taped
 from ..data.dataset import read_data
 from ..data.inputs import Columns, read_inputs, read_tensor
@@ -43,10 +44,10 @@ class Predictor:
     def outputs(self) -> tuple[str, ...]:
         raise NotImplementedError
 
-    def _schema(self) -> tuple[Columns, tuple[str, ...] | None, list[Any]]:
+    def _schema(self) -> tuple[Columns, tuple[str, ...] | None, list[Likelihood]]:
         """The columns, the outputs' names if they are known, and each output's likelihood."""
-        own = self.snapshot()
-        return own.columns, own.outputs, own.structure.likelihoods
+        snapshot = self.snapshot()
+        return snapshot.columns, snapshot.outputs, snapshot.structure.likelihoods
 
     def _in_tensorflow(self) -> tuple[Graph, Likelihood]:
         with tf.init_scope():
@@ -54,7 +55,7 @@ class Predictor:
 
     @do_not_convert
     def predict_f(
-        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+        self, Xnew: Inputs, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
         """The mean and variance of the latent functions, with GPflow's shapes."""
         if full_cov or full_output_cov or _needs_tensorflow(Xnew):
@@ -62,13 +63,13 @@ class Predictor:
             X = read_tensor(Xnew, self._schema()[0])
             mean, var = graph(X, full_cov, full_output_cov)
             return mean + graph.conditional.mean(X), var
-        own = self._latent_snapshot()
-        mean, var = own.predict_f(read_inputs(Xnew, own.columns)[0])
+        snapshot = self._latent_snapshot()
+        mean, var = snapshot.predict_f(read_inputs(Xnew, snapshot.columns)[0])
         return tf.constant(mean), tf.constant(var)
 
     @do_not_convert
     def predict_y(
-        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+        self, Xnew: Inputs, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
         """The mean and variance of the observations."""
         if full_cov or full_output_cov:
@@ -76,13 +77,13 @@ class Predictor:
         if _needs_tensorflow(Xnew):
             X = read_tensor(Xnew, self._schema()[0])
             return self._likelihood_in_tensorflow().predict_mean_and_var(X, *self.predict_f(X))
-        own = self.snapshot()
-        mean, var = own.predict_y(read_inputs(Xnew, own.columns)[0])
+        snapshot = self.snapshot()
+        mean, var = snapshot.predict_y(read_inputs(Xnew, snapshot.columns)[0])
         return tf.constant(mean), tf.constant(var)
 
     @do_not_convert
     def predict_log_density(
-        self, data: Any, full_cov: bool = False, full_output_cov: bool = False
+        self, data: Data, full_cov: bool = False, full_output_cov: bool = False
     ) -> tf.Tensor:
         """The log density of each row's observed targets, `[N]`. A dict's rows keep its order."""
         assert_params_false(
@@ -99,7 +100,7 @@ class Predictor:
     @do_not_convert
     def predict_f_samples(
         self,
-        Xnew: Any,
+        Xnew: Inputs,
         num_samples: int | None = None,
         full_cov: bool = True,
         full_output_cov: bool = False,
@@ -116,15 +117,15 @@ class Predictor:
         cov /= sd * (sd[:, None] if full_output_cov else sd)
         return sd * sample_mvn(mean / sd, cov, full_output_cov, num_samples)
 
-    def predict(self, X: Any) -> pd.DataFrame:
+    def predict(self, X: Inputs) -> pd.DataFrame:
         """For each output `<name>_mean`, `_sd`, `_lower` and `_upper` (the central 95% of the
         observation), or `<name>_p_<class>` for each of its classes."""
-        own = self.snapshot()
-        X = as_table(X, "X", own.columns.names)
+        snapshot = self.snapshot()
+        X = as_table(X, "X", snapshot.columns.names)
         index = X.index if isinstance(X, Table) else None
-        return pd.DataFrame(own.table(read_inputs(X, own.columns)[0]), index=index)
+        return pd.DataFrame(snapshot.table(read_inputs(X, snapshot.columns)[0]), index=index)
 
-    def _likelihood_in_tensorflow(self) -> Any:
+    def _likelihood_in_tensorflow(self) -> Likelihood:
         return self._in_tensorflow()[1]
 
     def _tensors(self, data: Any) -> tuple[tf.Tensor, tf.Tensor]:
@@ -132,7 +133,7 @@ class Predictor:
         columns, outputs, likelihoods = self._schema()
         leaves = tf.nest.flatten(data)
         # In a tensor, text labels are positions already.
-        coded = any(isinstance(c, str) for own in likelihoods for c in family_of(own).classes)
+        coded = any(isinstance(c, str) for part in likelihoods for c in family_of(part).classes)
         coded = coded and all(map(tf.is_tensor, leaves))
         if not (coded or (_needs_tensorflow(None) and any(map(tf.is_tensor, leaves)))):
             rows = read_data(data, targets_of(likelihoods), columns, outputs)
@@ -144,13 +145,13 @@ class Predictor:
             )
         names, inputs, targets = self.outputs, [], []
         for name, (X, y) in data.items():
-            own = np.where(np.arange(len(names)) == names.index(name), 0, np.nan)
+            holes = np.where(np.arange(len(names)) == names.index(name), 0, np.nan)
             inputs.append(read_tensor(X, columns))
-            targets.append(tf.reshape(tf.cast(y, tf.float64), [-1, 1]) + own)
+            targets.append(tf.reshape(tf.cast(y, tf.float64), [-1, 1]) + holes)
         return tf.concat(inputs, 0), tf.concat(targets, 0)
 
 
-def _needs_tensorflow(X: Any) -> bool:
+def _needs_tensorflow(X: object) -> bool:
     if is_taped() or not tf.executing_eagerly():
         return True
     return len(getattr(X, "shape", ())) > 2
@@ -172,7 +173,7 @@ class FixedPredictor(Predictor, Described):
         return self.source.columns.names
 
     @property
-    def likelihood(self) -> Any:
+    def likelihood(self) -> Likelihood:
         return self.source.gp.build(self.source.structure.likelihood)
 
     def snapshot(self) -> Snapshot:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -42,7 +41,7 @@ class Snapshot:
     # One for each function, or none.
     deviations: tuple[Deviations, ...] = ()
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Snapshot, tuple(getattr(self, field.name) for field in fields(self))  # no caches
 
     @cached_property
@@ -64,7 +63,8 @@ class Snapshot:
     def mixtures(self) -> list[Mixture]:
         with computing():
             return [
-                Mixture(self.conditional.function(j), own) for j, own in enumerate(self.deviations)
+                Mixture(self.conditional.function(j), deviations)
+                for j, deviations in enumerate(self.deviations)
             ]
 
     @cached_property
@@ -75,8 +75,9 @@ class Snapshot:
             variance = output.node["variance"] if output.noise and self.deviations else None
             if not (isinstance(variance, Node) and variance.cls is SiteNoise):
                 return False
-            own, noise = self.deviations[output.functions.start], variance["noise"].index
-            return len(own.witnesses) > 1 and np.array_equal(own.near.noise, self.gp.values[noise])
+            deviations = self.deviations[output.functions.start]
+            noise = self.gp.values[variance["noise"].index]
+            return len(deviations.witnesses) > 1 and np.array_equal(deviations.near.noise, noise)
 
         return [same(output) for output in self.structure.outputs]
 
@@ -138,7 +139,9 @@ class Snapshot:
             _ = self.mixtures or self.conditional  # once, before the threads want them
             # Rows of one site go together, so that each chunk needs few of the sites.
             order = np.argsort(self.mixtures[0].nearest_site(arrays[0])) if self.mixtures else None
-            spans: list[Any] = [slice(start, start + length) for start in range(0, rows, length)]
+            spans: list[slice | Array] = [
+                slice(start, start + length) for start in range(0, rows, length)
+            ]
             spans = spans if order is None else [order[span] for span in spans]
             results: list[Array] = []
             for span, parts in zip(spans, each(lambda s: function(*(a[s] for a in arrays)), spans)):
@@ -150,11 +153,16 @@ class Snapshot:
     def _marginals(self, X: Array) -> Sequence[Array]:
         """Each function's mean and variance, and under deviations the noise of the sites near."""
         if self.mixtures:
-            return [np.stack(part, 1) for part in zip(*(own.marginals(X) for own in self.mixtures))]
+            return [
+                np.stack(part, 1)
+                for part in zip(*(mixture.marginals(X) for mixture in self.mixtures))
+            ]
         mean, var = self.conditional.marginals(X)
         return mean + self.conditional.mean(X), var
 
-    def _through(self, output: Output, method: Any, X: Array, *cells: Array) -> list[Array]:
+    def _through(
+        self, output: Output, method: Callable[..., object], X: Array, *cells: Array
+    ) -> list[Array]:
         arrays = (cell[None] for cell in (X, *cells))
         return [part[0] for part in traced.call(output.node, method, self.prior.values, *arrays)]
 
@@ -185,16 +193,18 @@ class Snapshot:
                 columns += list(p / p.sum(0))
                 continue
             mean, var = (part[:, 0] for part in self.observation(output, X, *f))
-            own = f[0][:, output.functions], f[1][:, output.functions]
+            latent = f[0][:, output.functions], f[1][:, output.functions]
             if output.noise or not len(X):
                 ends = normal_quantiles(mean, var, tails)
             else:
                 ends = family_of(self.gp.constants(output.node)).quantiles(
-                    X, own, (mean, var), tails
+                    X, latent, (mean, var), tails
                 )
             columns += [mean, np.sqrt(var), *ends.T]
         return columns
 
 
-def _mean_and_var(likelihood: Any, X: Any, mean: Any, var: Any) -> Any:
+def _mean_and_var(
+    likelihood: Likelihood, X: tf.Tensor, mean: tf.Tensor, var: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
     return likelihood.predict_mean_and_var(X, mean, var)
