@@ -1,12 +1,16 @@
 """What users see: short descriptions as text and as HTML, and progress bars."""
 
 import sys
+from collections.abc import Mapping
 from html import escape
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 
 class Described:
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> Mapping[str, object]:
         raise NotImplementedError
 
     def __repr__(self) -> str:
@@ -22,13 +26,13 @@ class Described:
         return f"<table><caption><b>{escape(type(self).__name__)}</b></caption>{rows}</table>"
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key} ({part})" for key, part in value.items())
     return ", ".join(value) if isinstance(value, tuple) else str(value)
 
 
-def progress(what: str, unit: str, total: int | None = None, verbose: bool | None = None) -> Any:
+def progress(what: str, unit: str, total: int | None = None, verbose: bool | None = None) -> "tqdm":
     """A tqdm bar. By default it appears after two seconds, in a terminal or a notebook only."""
     if verbose is None:
         watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -1,9 +1,12 @@
 """What the package raises and warns. Every error is a `ValueError`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from inspect import signature
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .evidence.module import FrozenModule
 
 
 class ModularError(ValueError):
@@ -49,7 +52,7 @@ class NumericalError(ModularError):
 class PartsError(ModularError):
     """Some parts failed. `modules` holds the finished ones, `failures` each error by part."""
 
-    def __init__(self, modules: list[Any], failures: dict[Any, Exception]) -> None:
+    def __init__(self, modules: list["FrozenModule"], failures: dict[Any, Exception]) -> None:
         super().__init__(modules, failures)
         self.modules = modules
         self.failures = failures
@@ -70,7 +73,7 @@ class WithheldRowsWarning(UserWarning):
     """Isolated rows were left out of a module, so that they cannot be read back from it."""
 
 
-def listing(items: Iterable[Any], limit: int = 8) -> str:
+def listing(items: Iterable[object], limit: int = 8) -> str:
     """A few items, for a message."""
     shown = [repr(item) for item in items]
     more = f" and {len(shown) - limit} more" if len(shown) > limit else ""
@@ -84,14 +87,14 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise ArgumentError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
-def check_type(name: str, value: Any, kind: type) -> None:
+def check_type(name: str, value: object, kind: type) -> None:
     """Refuse an option that is neither None nor an instance of `kind`."""
     if value is not None and not isinstance(value, kind):
         hint = f" Did you mean {value.__name__}()?" if isinstance(value, type) else ""
         raise ArgumentError(f"{name} must be an instance of {kind.__name__}, not {value!r}.{hint}")
 
 
-def check_options(caller: str, options: Iterable[str], target: Any) -> None:
+def check_options(caller: str, options: Iterable[str], target: Callable[..., object]) -> None:
     """Refuse, before any work is done, keywords that `target` does not take."""
     known = [name for name, p in signature(target).parameters.items() if p.kind is p.KEYWORD_ONLY]
     if unknown := [name for name in options if name not in known]:

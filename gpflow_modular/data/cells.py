@@ -1,7 +1,6 @@
 """One column of numbers, booleans, times or durations as floats."""
 
 from datetime import timedelta
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,7 +18,7 @@ def is_plain(dtype: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "fiub"
 
 
-def as_array(values: Any, what: str) -> Array:
+def as_array(values: object, what: str) -> Array:
     if isinstance(values, np.ma.MaskedArray):
         return np.ma.filled(values.astype(float), np.nan)
     try:
@@ -30,7 +29,7 @@ def as_array(values: Any, what: str) -> Array:
     return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
 
 
-def as_numbers(column: Any, what: str) -> Array:
+def as_numbers(column: Array | pd.Series, what: str) -> Array:
     """One column as floats. Empty cells become NaN, and times Unix seconds (UTC if zoneless)."""
     if is_plain(column.dtype):
         return np.asarray(column, dtype=float)
@@ -67,7 +66,7 @@ def _seconds(column: pd.Series, kind: str) -> Array:
     return (cells if kind in _DURATIONS else cells - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
-def _cell_seconds(cell: Any) -> float:
+def _cell_seconds(cell: object) -> float:
     if isinstance(cell, pd.Period):
         return cell.asfreq("us", how="start").ordinal / 1e6
     if isinstance(cell, timedelta | np.timedelta64):

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ..aliases import Array
+from ..aliases import Array, Inputs, OutputNames
 from ..errors import ArgumentError, DataError, listing
 from .cells import as_array
 from .inputs import Columns, read_inputs
@@ -27,7 +27,7 @@ class Dataset:
     # What each row's log-likelihood is multiplied by, `[N, 1]`, if not by 1.
     weights: Array | None = None
 
-    def take(self, rows: Any) -> "Dataset":
+    def take(self, rows: Array | slice) -> "Dataset":
         weights = None if self.weights is None else self.weights[rows]
         return Dataset(self.X[rows], self.Y[rows], self.columns, self.outputs, weights)
 
@@ -46,7 +46,7 @@ def default_outputs(count: int) -> tuple[str, ...]:
     return (DEFAULT_OUTPUT,) if count == 1 else tuple(f"{DEFAULT_OUTPUT}{d}" for d in range(count))
 
 
-def output_names(output: Any) -> tuple[str, ...] | None:
+def output_names(output: OutputNames | None) -> tuple[str, ...] | None:
     """The `output=` option, a name or a list of names, as a tuple."""
     if output is None:
         return None
@@ -57,7 +57,7 @@ def output_names(output: Any) -> tuple[str, ...] | None:
 
 
 def read_data(
-    data: Any,
+    data: object,
     expected: Targets | list[Targets],
     columns: Columns | None = None,
     outputs: Sequence[str] | None = None,
@@ -67,7 +67,7 @@ def read_data(
     :param expected: a list with one for each output, or one that serves any number.
     :param outputs: the model's names, if it has any; otherwise they come from the data.
     """
-    tables: list[tuple[Array, dict[Any, Any]]] = []
+    tables: list[tuple[Array, dict[str | int, Array | pd.Series]]] = []
     for key, pair in data.items() if isinstance(data, Mapping) else [(None, data)]:
         of = "" if key is None else f" of output {key!r}"
         if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -98,12 +98,13 @@ def read_data(
     return Dataset(X, Y, columns, names)
 
 
-def _target_columns(y: Any, rows: int, what: str) -> dict[Any, Any]:
+def _target_columns(y: Inputs | Table, rows: int, what: str) -> dict[str | int, Array | pd.Series]:
     """Each column by its name, or by its position if it has none."""
+    columns: dict[str | int, Array | pd.Series]
     if isinstance(y, Table):
         unnamed = y.labels in ([None], list(range(y.shape[1])))
-        found = dict(enumerate(y.columns) if unnamed else zip(y.names, y.columns))
-        if len(found) < y.shape[1]:
+        columns = dict(enumerate(y.columns) if unnamed else zip(y.names, y.columns))
+        if len(columns) < y.shape[1]:
             raise DataError(f"{what} repeats a column name: {listing(y.labels)}.")
     else:
         y = as_array(y, what)
@@ -111,15 +112,15 @@ def _target_columns(y: Any, rows: int, what: str) -> dict[Any, Any]:
             raise DataError(
                 f"{what} must have shape [rows] or [rows, outputs], not {list(y.shape)}."
             )
-        found = dict(enumerate([y] if y.ndim == 1 else y.T))
-    if y.shape[0] != rows or not found:
+        columns = dict(enumerate([y] if y.ndim == 1 else y.T))
+    if y.shape[0] != rows or not columns:
         raise DataError(f"X has {rows} rows, but {what} has shape {list(y.shape)}.")
-    return found
+    return columns
 
 
 def _match(
-    labels: list[Any], outputs: Sequence[str] | None, count: int, keyed: bool
-) -> tuple[tuple[str, ...], dict[Any, int]]:
+    labels: list[str | int], outputs: Sequence[str] | None, count: int, keyed: bool
+) -> tuple[tuple[str, ...], dict[str | int, int]]:
     """The outputs' names, and the output that each column of targets belongs to."""
     named = isinstance(labels[0], str)
     lone = count == 1 and len(labels) == 1 and not keyed
@@ -138,7 +139,7 @@ def _match(
             f"y has {len(labels)} column(s), but there are {count} output(s). Give one column for "
             "each, with NaN where it was not observed, or a dict {output: (X, y)}."
         )
-    names = tuple(outputs or (labels if named else default_outputs(count)))
+    names = tuple(outputs or (map(str, labels) if named else default_outputs(count)))
     return names, {label: d for d, label in enumerate(labels)}
 
 

@@ -3,12 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ..aliases import Array
+from ..aliases import Array, Inputs
 from ..errors import DataError, listing
 from .cells import as_array, as_numbers, is_plain
 from .tables import Table, as_table
@@ -22,10 +21,13 @@ class Columns:
     names: tuple[str, ...] | None = None
 
 
-def read_inputs(X: Any, columns: Columns | None = None, what: str = "X") -> tuple[Array, Columns]:
+def read_inputs(
+    X: Inputs | Table, columns: Columns | None = None, what: str = "X"
+) -> tuple[Array, Columns]:
     """`X` as `[N, D]`. Named columns are matched by name, all others by position."""
     names, index = columns.names if columns else None, None
     X = as_table(X, what, names)
+    shape: tuple[int, ...]
     if isinstance(X, Table):
         if not X.labels:
             raise DataError(f"{what} has no columns. If it is from a file, check the separator.")
@@ -56,7 +58,7 @@ def read_inputs(X: Any, columns: Columns | None = None, what: str = "X") -> tupl
     return X, Columns(X.shape[1], names)
 
 
-def read_tensor(X: Any, columns: Columns) -> Any:
+def read_tensor(X: Inputs | tf.Tensor, columns: Columns) -> tf.Tensor:
     """Like `read_inputs`, but a tensor stays one, so that gradients and batch axes survive."""
     if not tf.is_tensor(X) and getattr(X, "ndim", 0) <= 2:
         return tf.constant(read_inputs(X, columns)[0])
@@ -73,21 +75,24 @@ def spread(X: Array) -> Array:
 
 
 def _by_name(table: Table, names: tuple[str, ...], what: str) -> Sequence[Array] | Array:
-    found = table.names
-    if repeated := [n for n, count in Counter(found).items() if count > 1 and n in names]:
+    present = table.names
+    if repeated := [n for n, count in Counter(present).items() if count > 1 and n in names]:
         raise DataError(f"{what} has more than one column named {listing(repeated)}.")
-    if names == found:
+    if names == present:
         return table.columns
-    if missing := [name for name in names if name not in found]:
-        raise DataError(f"{what} lacks the column(s) {listing(missing)}; it has {listing(found)}.")
-    return [table.columns[found.index(name)] for name in names]
+    if missing := [name for name in names if name not in present]:
+        raise DataError(
+            f"{what} lacks the column(s) {listing(missing)}; it has {listing(present)}."
+        )
+    return [table.columns[present.index(name)] for name in names]
 
 
 def _as_floats(cells: Sequence[Array] | Array, names: tuple[str, ...] | None, what: str) -> Array:
     if isinstance(cells, np.ndarray) and is_plain(cells.dtype):
         return np.asarray(cells.T, dtype=float)
     labelled = zip(names or range(len(cells)), cells)
-    return np.array([as_numbers(own, f"Column {name!r} of {what}") for name, own in labelled]).T
+    floats = [as_numbers(column, f"Column {name!r} of {what}") for name, column in labelled]
+    return np.array(floats).T
 
 
 def standardise(X: Array, origin: Array, unit: Array) -> Array:

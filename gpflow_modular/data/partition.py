@@ -1,19 +1,17 @@
 """Split one table into compact regional parts."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from .. import policy
-from ..aliases import Array
+from ..aliases import Array, Inputs, Pair
 from ..errors import ArgumentError, DataError, check_count
 from .cells import as_array
 from .inputs import read_inputs, spread, standardise
 from .tables import Table, as_table, check_alignment
 
 
-def partition(data: Any, *, rows: int | None = None) -> dict[str, tuple[Any, Any]]:
+def partition(data: Pair, *, rows: int | None = None) -> dict[str, Pair]:
     """`(X, y)` as named parts of about equal size, each a box of the inputs, for `fit_modules`.
 
     :param rows: the most rows of a part.
@@ -34,27 +32,27 @@ def partition(data: Any, *, rows: int | None = None) -> dict[str, tuple[Any, Any
     boxes = halved(standardise(points, points.min(0), spread(points)), count)
     digits = len(str(count - 1))
     return {
-        f"region {k:0{digits}}": (X.take(own, axis=0), y.take(own, axis=0))
-        for k, own in enumerate(map(np.sort, boxes))
+        f"region {k:0{digits}}": (X.take(box, axis=0), y.take(box, axis=0))
+        for k, box in enumerate(map(np.sort, boxes))
     }
 
 
 def halved(points: Array, count: int) -> list[Array]:
     """The positions of `count` groups of about equal size, by cutting across the widest column."""
 
-    def split(own: Array, groups: int) -> list[Array]:
+    def split(box: Array, groups: int) -> list[Array]:
         if groups == 1:
-            return [own]
-        widths = np.round(points[own].std(0), 6)
+            return [box]
+        widths = np.round(points[box].std(0), 6)
         # Rows that tie at the cut are told apart by the next widest column.
-        own = own[np.lexsort(points[own].T[np.argsort(widths, kind="stable")[-2:]])]
-        cut = len(own) * (groups // 2) // groups
-        return split(own[:cut], groups // 2) + split(own[cut:], groups - groups // 2)
+        box = box[np.lexsort(points[box].T[np.argsort(widths, kind="stable")[-2:]])]
+        cut = len(box) * (groups // 2) // groups
+        return split(box[:cut], groups // 2) + split(box[cut:], groups - groups // 2)
 
     return split(np.arange(len(points)), count)
 
 
-def _sliceable(part: Any, what: str) -> pd.DataFrame | pd.Series | Array:
+def _sliceable(part: Inputs | Table, what: str) -> pd.DataFrame | pd.Series | Array:
     if not isinstance(part, Table):
         return as_array(part, what)
     frame = pd.DataFrame(dict(enumerate(part.columns)), index=part.index)

@@ -64,20 +64,20 @@ def is_lazy(values: object) -> bool:
 
 def check_alignment(first: object, second: object, what: str) -> None:
     """Refuse to pair by position the rows of two tables whose labels would pair them otherwise."""
-    own, other = (part.index if isinstance(part, Table) else None for part in (first, second))
-    if own is None or other is None or own.nlevels != other.nlevels or own.equals(other):
+    index, other = (part.index if isinstance(part, Table) else None for part in (first, second))
+    if index is None or other is None or index.nlevels != other.nlevels or index.equals(other):
         return
-    if own.isin(other).all() and other.isin(own).all():
-        by_label = "Select both with one .loc" if own.is_unique else "Take both from one table"
+    if index.isin(other).all() and other.isin(index).all():
+        by_label = "Select both with one .loc" if index.is_unique else "Take both from one table"
         raise DataError(
             f"{what} have the same index in different orders. {by_label} to match rows by label, "
             "or pass either's .to_numpy() to match them by position."
         )
 
 
-def _to_read(found: Sequence[str], wanted: Sequence[str] | None) -> Sequence[str]:
+def _to_read(present: Sequence[str], wanted: Sequence[str] | None) -> Sequence[str]:
     """All columns if one is missing, so that the error can list them."""
-    return wanted if wanted and set(wanted) <= set(found) else found
+    return wanted if wanted and set(wanted) <= set(present) else present
 
 
 def _narrowed(frame: pd.DataFrame, wanted: Sequence[str] | None) -> pd.DataFrame:

@@ -57,8 +57,8 @@ class Targets:
         return y
 
     def _read_classes(self, column: Array | pd.Series, what: str) -> Array:
-        positions, found = pd.factorize(column)
-        labels = found.tolist()
+        positions, distinct = pd.factorize(column)
+        labels = distinct.tolist()
         if unknown := [label for label in labels if label not in self.codes]:
             raise DataError(
                 f"{what} holds {listing(unknown)}, but its classes are {listing(self.codes)}. "

@@ -2,9 +2,9 @@
 
 import copy
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from gpflow.likelihoods import Likelihood
@@ -24,23 +24,26 @@ from .member import Member
 from .module import FrozenModule
 from .restate import Scales, pooled_scales, restated, scale_of
 
+Modules: TypeAlias = FrozenModule | Iterable[FrozenModule] | Mapping[str, FrozenModule]
 
-def as_modules(modules: Any) -> list[FrozenModule]:
+
+def as_modules(modules: Modules) -> list[FrozenModule]:
     """From one module, a list, or a dict whose keys become the names."""
+    by_key: Mapping[str, FrozenModule] | Mapping[int, FrozenModule]
     if isinstance(modules, Mapping):
-        found = dict(modules)
+        by_key = dict(modules)
     elif isinstance(modules, Iterable) and not isinstance(modules, str):
-        found = dict(enumerate(modules))
+        by_key = dict(enumerate(modules))
     else:
-        found = {0: modules}
-    for key, module in found.items():
+        by_key = {0: modules}
+    for key, module in by_key.items():
         if not isinstance(module, FrozenModule):
             raise ArgumentError(
                 f"modules[{key!r}] is a {type(module).__name__}, not a FrozenModule. Pass a model "
                 "through freeze(model, data), and a file through load(path)."
             )
     named = isinstance(modules, Mapping)
-    return [module.renamed(str(key)) if named else module for key, module in found.items()]
+    return [module.renamed(str(key)) if named else module for key, module in by_key.items()]
 
 
 class Evidence:
@@ -62,13 +65,13 @@ class Evidence:
         # By identity and by name: the module that holds it, and its name in there.
         self._identities: dict[str, tuple[str, str]] = {}
         self._names: dict[str, str] = {}
-        self._packed: dict[Any, tuple[list[SiteBlock], float]] = {}
+        self._packed: dict[Hashable, tuple[list[SiteBlock], float]] = {}
         self._admit(modules)
 
-    def __deepcopy__(self, memo: Any) -> "Evidence":
+    def __deepcopy__(self, memo: dict[int, object]) -> "Evidence":
         return self
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[Callable[..., "Evidence"], tuple[object, ...]]:
         return Evidence.restored, (self.modules, self.columns, self.levels(), self.scales)
 
     def plus(self, modules: Sequence[FrozenModule]) -> "Evidence":
@@ -103,28 +106,34 @@ class Evidence:
     def of_site(self, name: str) -> dict[str, Member]:
         """By output: the named module, or as much of it as the frozen meta-GP around it kept."""
         holder = self._holder(name)
-        found = ((o, m) for o, own in self.members.items() for m in own if m.module.name == holder)
-        members = dict(found)
+        held = (
+            (o, m) for o, group in self.members.items() for m in group if m.module.name == holder
+        )
+        members = dict(held)
         sealed = {output: member.named(name) for output, member in members.items()}
         return {output: member for output, member in sealed.items() if member.rows} or members
 
     def witnesses(self, output: str, offset: int = 0) -> list[Witness]:
         """Those of one of an output's functions."""
-        return [own for member in self.members.get(output, []) for own in member.witnesses[offset]]
+        return [
+            witness
+            for member in self.members.get(output, [])
+            for witness in member.witnesses[offset]
+        ]
 
     def weighed(self, levels: Mapping[str, Sequence[Level | None]]) -> "Evidence":
         """With these levels for the witnesses of these outputs."""
         twin = copy.copy(self)
         twin.members, twin._packed = dict(self.members), {}
-        for output, own in levels.items():
-            if len(own) != len(self.witnesses(output)):
+        for output, of_output in levels.items():
+            if len(of_output) != len(self.witnesses(output)):
                 raise ValueError("its noise levels do not match its sites")
-            each = iter(own)
-            twin.members[output] = [member.weighed(each) for member in self.members[output]]
+            remaining = iter(of_output)
+            twin.members[output] = [member.weighed(remaining) for member in self.members[output]]
         return twin
 
     def is_weighed(self) -> bool:
-        return any(own.level for output in self.members for own in self.witnesses(output))
+        return any(witness.level for output in self.members for witness in self.witnesses(output))
 
     def levels(self) -> list[tuple[str, Array]]:
         """Each output's levels as an array, in which a weight of 0 stands for none."""
@@ -136,21 +145,28 @@ class Evidence:
         cls,
         modules: Sequence[FrozenModule],
         columns: Columns,
-        levels: Iterable[Sequence[Any]],
+        levels: Iterable[tuple[str, Array]],
         scales: Scales | None = None,
     ) -> "Evidence":
-        each = {o: [Level(*row) if row[0] else None for row in own.tolist()] for o, own in levels}
-        return cls(modules, columns, scales).weighed(each)
+        by_output = {
+            o: [Level(*row) if row[0] else None for row in table.tolist()] for o, table in levels
+        }
+        return cls(modules, columns, scales).weighed(by_output)
 
-    def on_scales_of(self, likelihoods: Mapping[str, Any]) -> "Evidence":
+    def on_scales_of(self, likelihoods: Mapping[str, Likelihood]) -> "Evidence":
         """The same, with functions that mean what they do to these likelihoods of the outputs."""
         described = {
-            name: describe(own) for name, own in likelihoods.items() if name in self.scales
+            name: describe(likelihood)
+            for name, likelihood in likelihoods.items()
+            if name in self.scales
         }
-        found = {name: scale_of(own.tree, own.values) for name, own in described.items()}
+        implied = {
+            name: scale_of(blueprint.tree, blueprint.values)
+            for name, blueprint in described.items()
+        }
         new = {
             name: scale
-            for name, scale in found.items()
+            for name, scale in implied.items()
             if scale is not None and not np.array_equal(scale, self.scales[name])
         }
         if not new:
@@ -167,7 +183,7 @@ class Evidence:
         return twin
 
     def rows(self) -> int:
-        return sum(member.rows for own in self.members.values() for member in own)
+        return sum(member.rows for members in self.members.values() for member in members)
 
     def lineage(self) -> tuple[tuple[str, str], ...]:
         return tuple((identity, name) for identity, (_, name) in self._identities.items())
@@ -187,7 +203,9 @@ class Evidence:
     def constant(self) -> float:
         """The sum of the sites' `c`."""
         weighing = (
-            own.gain_in_constant for output in self.members for own in self.witnesses(output)
+            witness.gain_in_constant
+            for output in self.members
+            for witness in self.witnesses(output)
         )
         return sum(module.constant for module in self.modules) + sum(weighing)
 
@@ -198,13 +216,13 @@ class Evidence:
         for name, output in zip(outputs, structure.outputs):
             for offset, function in enumerate(range(structure.functions)[output.functions]):
                 joined, residual = _join_alike(
-                    [own.weighed for own in self.witnesses(name, offset)]
+                    [witness.weighed for witness in self.witnesses(name, offset)]
                 )
                 blocks += SiteBlock.pack(function, joined, block_length(inducing))
                 constant -= 0.5 * residual
         return blocks, constant
 
-    def check_likelihood(self, output: str, likelihood: Any, holder: str) -> None:
+    def check_likelihood(self, output: str, likelihood: Likelihood, holder: str) -> None:
         for first in self.members.get(output, [])[:1]:
             if _meaning(first.output.likelihood) != _meaning(likelihood):
                 raise IncompatibleModulesError(
@@ -268,18 +286,20 @@ class Evidence:
             self._identities[identity], self._names[name] = (module.name, name), module.name
 
     def _column_order(self, module: FrozenModule) -> list[int] | None:
-        own, ours = module.source.columns, self.columns
-        if own == ours:
+        given, ours = module.source.columns, self.columns
+        if given == ours:
             return None
-        if own.count == ours.count == 1 and not (own.names and ours.names):
-            self.columns = ours if ours.names else own
+        if given.count == ours.count == 1 and not (given.names and ours.names):
+            self.columns = ours if ours.names else given
             return None
-        if own.names and ours.names and set(own.names) == set(ours.names):
-            return [own.names.index(name) for name in ours.names]
-        mine, theirs = (listing(c.names) if c.names else f"{c.count} unnamed" for c in (own, ours))
+        if given.names and ours.names and set(given.names) == set(ours.names):
+            return [given.names.index(name) for name in ours.names]
+        its, earlier = (
+            listing(c.names) if c.names else f"{c.count} unnamed" for c in (given, ours)
+        )
         raise IncompatibleModulesError(
-            f"Module {module.name!r} has the columns {mine}, but the modules before it have "
-            f"{theirs}. All need the same columns: named alike, or all unnamed and in one order."
+            f"Module {module.name!r} has the columns {its}, but the modules before it have "
+            f"{earlier}. All need the same columns: named alike, or all unnamed and in one order."
         )
 
 

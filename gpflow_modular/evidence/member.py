@@ -36,14 +36,17 @@ class Member:
         output = source.structure.outputs[d]
         functions = range(output.functions.start, output.functions.stop)
         if source.deviations:
-            each = [source.deviations[j].witnesses for j in functions]
+            by_function = [source.deviations[j].witnesses for j in functions]
         else:
-            each = [(_witness(module, d, j),) if len(module.sites[j].y) else () for j in functions]
-        return cls(module, output, order, tuple(tuple(w.reordered(order) for w in o) for o in each))
+            by_function = [
+                (_witness(module, d, j),) if len(module.sites[j].y) else () for j in functions
+            ]
+        witnesses = tuple(tuple(w.reordered(order) for w in group) for group in by_function)
+        return cls(module, output, order, witnesses)
 
     @property
     def rows(self) -> int:
-        return max(sum(witness.rows for witness in own) for own in self.witnesses)
+        return max(sum(witness.rows for witness in group) for group in self.witnesses)
 
     @property
     def values(self) -> Sequence[Array]:
@@ -58,14 +61,16 @@ class Member:
 
     def named(self, name: str) -> "Member":
         """With the witnesses of this name alone."""
-        each = (tuple(witness for witness in own if witness.name == name) for own in self.witnesses)
-        return replace(self, witnesses=tuple(each))
+        kept = (
+            tuple(witness for witness in group if witness.name == name) for group in self.witnesses
+        )
+        return replace(self, witnesses=tuple(kept))
 
     def weighed(self, levels: Iterator[Level | None]) -> "Member":
         """With the next of these levels for each witness. Only the first function has any."""
         first = tuple(
-            own if level == own.level else replace(own, level=level)
-            for own, level in zip(self.witnesses[0], levels)
+            witness if level == witness.level else replace(witness, level=level)
+            for witness, level in zip(self.witnesses[0], levels)
         )
         if first == self.witnesses[0]:
             return self

@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
+from gpflow.functions import MeanFunction
+from gpflow.kernels import Kernel
 
 from ..aliases import Array, PathLike
 from ..core.condense import Scatter
@@ -18,6 +20,8 @@ from ..prediction.predictor import FixedPredictor
 from ..prediction.snapshot import Snapshot
 from ..privacy.guard import guard
 from ..privacy.risks import Risk
+
+_Name = TypeVar("_Name", bound=str | None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,9 +60,9 @@ class FrozenModule(FixedPredictor):
     given_columns: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        own = [array for site in self.sites for array in site.arrays]
+        site_arrays = [array for site in self.sites for array in site.arrays]
         for array in (
-            *own,
+            *site_arrays,
             self.moments,
             self.scatter,
             *self.source.gp.values,
@@ -67,10 +71,10 @@ class FrozenModule(FixedPredictor):
         ):
             array.flags.writeable = False
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type["FrozenModule"], tuple[object, ...]]:
         return FrozenModule, tuple(getattr(self, field.name) for field in fields(self))
 
-    def __deepcopy__(self, memo: Any) -> "FrozenModule":
+    def __deepcopy__(self, memo: dict[int, object]) -> "FrozenModule":
         return self
 
     def __eq__(self, other: object) -> bool:
@@ -88,12 +92,12 @@ class FrozenModule(FixedPredictor):
         return all_inputs(self.sites)
 
     @property
-    def kernel(self) -> Any:
+    def kernel(self) -> Kernel:
         """A new copy of the source's kernel; likewise `mean_function` and `likelihood`."""
         return self.source.gp.build(self.source.structure.kernel)
 
     @property
-    def mean_function(self) -> Any:
+    def mean_function(self) -> MeanFunction:
         return self.source.gp.build(self.source.structure.mean_node)
 
     def renamed(self, name: str) -> "FrozenModule":
@@ -116,7 +120,9 @@ class FrozenModule(FixedPredictor):
         module = copied(cls, record, source=source, sites=sites, risks=risks_from(record.risks))
         check_labels(source)
         structure, (_, Q, M), D = source.structure, source.q.mean.shape, source.columns.count
-        sites += tuple(witness.site for each in source.deviations for witness in each.witnesses)
+        sites += tuple(
+            witness.site for function in source.deviations for witness in function.witnesses
+        )
         if not (
             module.moments.shape == (len(module.sites), 2) == (structure.functions, 2)
             and module.scatter.shape == (structure.functions, len(Scatter._fields))
@@ -130,9 +136,9 @@ class FrozenModule(FixedPredictor):
             raise ValueError("its parts do not fit together")
         return module
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         kinds = (type(likelihood).__name__ for likelihood in self.source.structure.likelihoods)
-        facts = {
+        facts: dict[str, object] = {
             "name": self.name,
             "outputs": dict(zip(self.outputs, kinds)),
             "inputs": self.columns or self.source.columns.count,
@@ -163,7 +169,7 @@ def all_inputs(sites: Sequence[Site]) -> Array:
     return np.unique(np.concatenate([site.Z for site in sites]), axis=0)
 
 
-def checked_name(name: Any) -> Any:
+def checked_name(name: _Name) -> _Name:
     if name is not None and not (isinstance(name, str) and name):
         raise ArgumentError(f"name must be a non-empty text, not {name!r}.")
     return name

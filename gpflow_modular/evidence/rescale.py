@@ -1,11 +1,11 @@
 """The same GP for inputs and functions in other units."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import tensorflow_probability as tfp
 from gpflow import functions, kernels
+from gpflow.likelihoods import Likelihood
 
 from ..aliases import Array
 from ..blueprints.build import bind, sketch
@@ -41,12 +41,12 @@ class Scaler:
         return self.offset + self.scale * scaled
 
 
-def rescaled(snapshot: Snapshot, x: Scaler, f: Scaler, likelihoods: list[Any]) -> Snapshot:
+def rescaled(snapshot: Snapshot, x: Scaler, f: Scaler, likelihoods: list[Likelihood]) -> Snapshot:
     """The GP of `f(function)` over `x(input)`, with these likelihoods for its outputs."""
     kernel, mean, _, inducing = snapshot.gp.sketch(snapshot.gp.tree)
     latents, W = latent_kernels(kernel, len(inducing)), mixing_weights(kernel)
     gains = f.scale if W is None else np.ones(len(latents))
-    latents = [_kernel(latent, x, own) for latent, own in zip(latents, gains)]
+    latents = [_kernel(latent, x, gain) for latent, gain in zip(latents, gains)]
     if W is not None:
         kernel.kernels, kernel.W = latents, moved_value(W, f.scale[:, None])
     else:
@@ -61,7 +61,7 @@ def rescaled(snapshot: Snapshot, x: Scaler, f: Scaler, likelihoods: list[Any]) -
     return replace(snapshot, gp=gp, jitter=jitter)
 
 
-def moved_value(value: Value, gain: Any, shift: Any = 0.0) -> Value:
+def moved_value(value: Value, gain: float | Array, shift: float | Array = 0.0) -> Value:
     """`shift + gain · value`, with the value's bounds and prior moved along."""
     slot, bijectors = value.slot, tfp.bijectors
     moved = np.asarray(shift + gain * value.array)
@@ -80,7 +80,7 @@ def moved_value(value: Value, gain: Any, shift: Any = 0.0) -> Value:
     return Value(moved, slot)
 
 
-def _kernel(kernel: Any, x: Scaler, gain: float) -> Any:
+def _kernel(kernel: kernels.Kernel, x: Scaler, gain: float) -> kernels.Kernel:
     if x.changes_nothing and gain == 1:
         return kernel
     if type(kernel) is kernels.Sum:
@@ -88,13 +88,13 @@ def _kernel(kernel: Any, x: Scaler, gain: float) -> Any:
         return sketch(kernels.Sum, active_dims=kernel.active_dims, kernels=parts)
     if type(kernel) not in (*PROFILES, kernels.White):
         return Rescaled(kernel, x.offset, x.scale, np.array(gain**2))
-    own = attributes(kernel) | {"variance": moved_value(kernel.variance, gain**2)}
-    if "lengthscales" in own:
-        own["lengthscales"] = moved_value(kernel.lengthscales, x.scale[kernel.active_dims])
-    return sketch(type(kernel), **own)
+    fields = attributes(kernel) | {"variance": moved_value(kernel.variance, gain**2)}
+    if "lengthscales" in fields:
+        fields["lengthscales"] = moved_value(kernel.lengthscales, x.scale[kernel.active_dims])
+    return sketch(type(kernel), **fields)
 
 
-def _mean(mean: Any, x: Scaler, shift: Array, gain: Array) -> Any:
+def _mean(mean: functions.Function, x: Scaler, shift: Array, gain: Array) -> functions.Function:
     if type(mean) is functions.Zero:
         return sketch(functions.Constant, c=free(shift)) if shift.any() else mean
     if type(mean) is functions.Constant:

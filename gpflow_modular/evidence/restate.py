@@ -8,7 +8,6 @@ shapes speak of different quantities. So do those of an `Ordinal` with one edge 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -29,25 +28,25 @@ Scales = Mapping[str, Array]
 def scale_of(likelihood: Node, values: Sequence[Array]) -> Array | None:
     """None for a likelihood whose function means the same at any values."""
     if issubclass(likelihood.cls, likelihoods.Gamma):
-        own = likelihood["shape"]
+        parameter = likelihood["shape"]
     elif issubclass(likelihood.cls, likelihoods.Ordinal) and likelihood["num_bins"] == 2:
-        own = likelihood["sigma"]
+        parameter = likelihood["sigma"]
     else:
         return None
-    arrays = [values[slot.index].ravel() for slot in slots_of(own)]
+    arrays = [values[slot.index].ravel() for slot in slots_of(parameter)]
     return np.concatenate(arrays) if arrays else None
 
 
 def pooled_scales(modules: Sequence[FrozenModule]) -> dict[str, Array]:
     """The mean over rows, or the first module's values where they are not single numbers."""
-    found = defaultdict(list)
+    by_output = defaultdict(list)
     for module in modules:
         for name, output, rows in zip(module.outputs, module.source.structure.outputs, module.rows):
             if (scale := scale_of(output.node, module.source.gp.values)) is not None:
-                found[name].append((scale, max(rows, 1)))
+                by_output[name].append((scale, max(rows, 1)))
     pooled = {}
-    for name, own in found.items():
-        first, (scales, rows) = own[0][0], zip(*own)
+    for name, pairs in by_output.items():
+        first, (scales, rows) = pairs[0][0], zip(*pairs)
         single = all(scale.size == 1 for scale in scales)
         pooled[name] = first + single * np.average([s[0] - first[0] for s in scales], weights=rows)
     return pooled
@@ -61,23 +60,25 @@ def restated(module: FrozenModule, scales: Scales) -> FrozenModule:
     gp, outputs = source.gp, source.structure.outputs
     f, changed = Scaler.identity(len(module.sites)), {}
     for d, (name, output) in enumerate(zip(module.outputs, outputs)):
-        own, wanted = scale_of(output.node, gp.values), scales.get(name)
-        if own is None or wanted is None or np.array_equal(own, wanted):
+        current, wanted = scale_of(output.node, gp.values), scales.get(name)
+        if current is None or wanted is None or np.array_equal(current, wanted):
             continue
         part = gp.sketch(output.node)
         if isinstance(part, likelihoods.Ordinal):
             # A sigma that the site held is a known noise level. That of a frozen meta-GP is not.
             if part.sigma.slot.trainable or module.lineage:
-                f.scale[output.functions] = wanted / own
-                f.offset[output.functions] = np.ravel(part.bin_edges) * (1 - wanted / own)
+                f.scale[output.functions] = wanted / current
+                f.offset[output.functions] = np.ravel(part.bin_edges) * (1 - wanted / current)
                 part.sigma.array, changed[d] = wanted.reshape(()), part
         elif _has_log_link(part) and wanted.size == 1:
-            f.offset[output.functions] = np.log(own / wanted)
+            f.offset[output.functions] = np.log(current / wanted)
             part.shape.array, changed[d] = wanted.reshape(()), part
-        elif own.shape != wanted.shape or not np.allclose(own, wanted, policy.ALIKE_SHAPES, 0):
+        elif current.shape != wanted.shape or not np.allclose(
+            current, wanted, policy.ALIKE_SHAPES, 0
+        ):
             raise IncompatibleModulesError(
                 f"The function of output {name!r} depends on its Gamma likelihood's shape, which "
-                f"is {own.round(3).tolist()} in module {module.name!r} and "
+                f"is {current.round(3).tolist()} in module {module.name!r} and "
                 f"{wanted.round(3).tolist()} in the merge. Hold it at one value at every site, or "
                 "use gpflow_modular.likelihoods.Gamma."
             )
@@ -91,8 +92,10 @@ def restated(module: FrozenModule, scales: Scales) -> FrozenModule:
     level, variance = module.moments.T
     moments = np.stack([f(level), f.scale**2 * variance], 1)
     deviations = tuple(
-        replace(own, witnesses=tuple(_restated_witness(w, shift, gain) for w in own.witnesses))
-        for own, shift, gain in zip(source.deviations, f.offset, f.scale)
+        replace(
+            function, witnesses=tuple(_restated_witness(w, shift, gain) for w in function.witnesses)
+        )
+        for function, shift, gain in zip(source.deviations, f.offset, f.scale)
     )
     source = rescaled(source, Scaler.identity(source.columns.count), f, parts)
     return replace(
@@ -109,7 +112,7 @@ def _restated_witness(witness: Witness, shift: float, gain: float) -> Witness:
     )
 
 
-def _has_log_link(gamma: Any) -> bool:
+def _has_log_link(gamma: likelihoods.Gamma) -> bool:
     """Whether another shape is made up for by a shift of the function."""
     stock = type(gamma) is likelihoods.Gamma
     return stock and gamma.invlink is tf.exp and isinstance(gamma.shape, Value)

@@ -29,8 +29,8 @@ def definition_of(subject: object) -> object:
         item = inspect.unwrap(item) if isinstance(item, FunctionType) else item
         if depth and getattr(item, "__module__", None) == subject.__module__:
             if isinstance(item, type):
-                own = (pair for pair in vars(item).items() if pair[0] not in _ABOUT_A_CLASS)
-                return walk((item.__bases__, *sorted(own)), depth - 1)
+                members = (pair for pair in vars(item).items() if pair[0] not in _ABOUT_A_CLASS)
+                return walk((item.__bases__, *sorted(members)), depth - 1)
             if isinstance(item, FunctionType):
                 used = _used_by(item, apart_from=getattr(subject, "__name__", ""))
                 return walk((item.__code__, item.__defaults__, *used), depth - 1)

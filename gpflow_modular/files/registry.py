@@ -1,5 +1,6 @@
 """The classes and functions that a file may name."""
 
+from types import ModuleType
 from typing import Any, TypeVar
 
 import gpflow
@@ -14,7 +15,7 @@ from .definitions import definition_of
 Registered = TypeVar("Registered")
 
 # The names are part of the file format, so they stay as they are when a library moves a class.
-_STOCK: dict[str, tuple[Any, str]] = {
+_STOCK: dict[str, tuple[ModuleType, str]] = {
     "gpflow.kernels": (
         gpflow.kernels,
         "ArcCosine ChangePoints Constant Coregion Cosine Exponential Linear "
@@ -61,7 +62,7 @@ _by_name: dict[str, Any] = {"list": list, "dict": dict, "slice": slice} | {
     for prefix, (home, names) in _STOCK.items()
     for name in names.split()
 }
-_names: dict[Any, str] = {item: name for name, item in _by_name.items()}
+_names: dict[object, str] = {item: name for name, item in _by_name.items()}
 # What each registered name stood for when it was registered.
 _definitions: dict[str, object] = {}
 
@@ -91,7 +92,7 @@ def register(cls: Registered) -> Registered:
     return cls
 
 
-def name_of(item: Any) -> str:
+def name_of(item: object) -> str:
     if item not in _names:
         name = getattr(item, "__name__", type(item).__name__)
         raise UnregisteredClassError(
@@ -103,9 +104,9 @@ def name_of(item: Any) -> str:
 
 def named(name: str) -> Any:
     if name not in _by_name:
-        own = name.removeprefix("user.")[:80]
+        bare_name = name.removeprefix("user.")[:80]
         raise UnregisteredClassError(
-            f"it needs {own!r}, which is not registered. Define it and call "
-            f"gpflow_modular.register({own}) before loading."
+            f"it needs {bare_name!r}, which is not registered. Define it and call "
+            f"gpflow_modular.register({bare_name}) before loading."
         )
     return _by_name[name]

@@ -4,7 +4,6 @@ import keyword
 import os
 import re
 import uuid
-from typing import Any
 
 import tensorflow as tf
 
@@ -24,7 +23,7 @@ _COLLAPSED_URL = re.compile(r"\w{2,}:/(?!/)")
 gfile = tf.io.gfile
 
 
-def export_saved_model(model: Any, path: PathLike, *, allow_disclosure: bool = False) -> None:
+def export_saved_model(model: Predictor, path: PathLike, *, allow_disclosure: bool = False) -> None:
     """Write a SavedModel that needs neither GPflow nor this package, and holds no module.
 
     `serving_default(X)` takes float64 `[None, D]` and gives `mean` and `variance`, as `predict_y`
@@ -79,7 +78,7 @@ def _move_files(source: str, target: str) -> None:
             gfile.rename(old, new, overwrite=True)
 
 
-def _signatures(snapshot: Snapshot) -> dict[str, Any]:
+def _signatures(snapshot: Snapshot) -> dict[str, tf.types.experimental.ConcreteFunction]:
     graph, likelihood = snapshot.constants()
 
     def rows(X: tf.Tensor) -> list[tf.Tensor]:

@@ -1,10 +1,11 @@
 """Find out what a scaler does by running it, in the direction that made the model's data."""
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from ..aliases import Array
 from ..errors import ArgumentError
@@ -21,18 +22,28 @@ _MILLISECONDS = 1e11, 5e12
 _FINER_TICKS = 1e14
 
 
-def read_scaler(scaler: Any, scaled: Array, what: str) -> Scaler:
+class FittedScaler(Protocol):
+    """Such as scikit-learn's `StandardScaler`, or a pipeline of affine steps."""
+
+    def transform(self, X: Array | pd.DataFrame, /) -> ArrayLike: ...
+
+
+# A fitted scaler, or `(offset, scale)`.
+ScalerLike: TypeAlias = FittedScaler | tuple[ArrayLike, ArrayLike]
+
+
+def read_scaler(scaler: ScalerLike | None, scaled: Array, what: str) -> Scaler:
     """From None, `(offset, scale)` or a fitted scaler. `scaled` has some rows that it made."""
     count = scaled.shape[1]
     if scaler is None:
         return Scaler.identity(count)
     try:
         if hasattr(scaler, "transform"):
-            own = _probed(scaler, scaled)
+            affine = _probed(scaler, scaled)
         else:
             offset, scale = (np.broadcast_to(np.ravel(a), count).astype(float) for a in scaler)
-            own = Scaler(offset, scale)
-        if not (np.isfinite([own.offset, own.scale]).all() and (own.scale > 0).all()):
+            affine = Scaler(offset, scale)
+        if not (np.isfinite([affine.offset, affine.scale]).all() and (affine.scale > 0).all()):
             raise ValueError("the scale must be positive and finite")
     except (ValueError, TypeError, AttributeError, LookupError) as error:
         raise ArgumentError(
@@ -40,8 +51,8 @@ def read_scaler(scaler: Any, scaled: Array, what: str) -> Scaler:
             f"{count} column(s): {error}"
         ) from None
     if hasattr(scaler, "transform") and what == "x_scaler":
-        _check_not_ticks(own, own(scaled))
-    return own
+        _check_not_ticks(affine, affine(scaled))
+    return affine
 
 
 def _check_not_ticks(scaler: Scaler, raw: Array) -> None:
@@ -64,19 +75,19 @@ def _probed(scaler: Any, scaled: Array) -> Scaler:
         given = raw.copy() if names is None else pd.DataFrame(raw.copy(), columns=names)
         return np.asarray(scaler.transform(given), float)
 
-    found = transform(np.concatenate([np.zeros((1, width)), _LONG_STEP * np.eye(width)]))
-    slopes = (found[1:] - found[0]) / _LONG_STEP
+    images = transform(np.concatenate([np.zeros((1, width)), _LONG_STEP * np.eye(width)]))
+    slopes = (images[1:] - images[0]) / _LONG_STEP
     # A ColumnTransformer may drop columns, or change their order.
     sources = np.abs(slopes).argmax(0)
     if len(sources) != count:
         raise ValueError(f"it makes {len(sources)}")
     scale = 1 / slopes[sources, np.arange(count)]
-    own = Scaler(-found[0] * scale, scale)
+    affine = Scaler(-images[0] * scale, scale)
 
     probes = np.concatenate([scaled, np.outer(_PROBES, 1 + np.arange(count) / count)])
     raw = np.ones((len(probes), width))
-    raw[:, sources] = own(probes)
-    exact = (raw[:, sources] - own.offset) / scale
+    raw[:, sources] = affine(probes)
+    exact = (raw[:, sources] - affine.offset) / scale
     if not (np.isfinite(raw).all() and np.allclose(transform(raw), exact, 1e-9, _TOLERANCE)):
         raise ValueError("it does not just shift and scale each column")
     if len(set(sources)) < count:
@@ -84,8 +95,8 @@ def _probed(scaler: Any, scaled: Array) -> Scaler:
     if names is None:
         if sources.tolist() != list(range(width)):
             raise ValueError("it moves or drops columns that have no names. Fit it on a DataFrame")
-        return own
+        return affine
     after = None
     with suppress(AttributeError):  # not every step of a pipeline can name its columns
         after = tuple(map(str, scaler.get_feature_names_out()))
-    return Scaler(own.offset, scale, tuple(map(str, names[sources])), after)
+    return Scaler(affine.offset, scale, tuple(map(str, names[sources])), after)

@@ -8,7 +8,7 @@ import numpy as np
 from gpflow import functions
 
 from ..aliases import Array
-from ..blueprints.tree import as_kept
+from ..blueprints.tree import Tree, as_kept
 from ..core.blocks import Block, RowBlock, block_length
 from ..core.bound import Solution
 from ..core.condense import Scatter, condense, function_moments, matching_factors, site_constant
@@ -35,8 +35,8 @@ def row_blocks(
     blocks = RowBlock.split(structure, data.X[None], data.Y[None], length)
     if data.weights is None:
         return blocks
-    each = np.split(data.weights[:, 0], range(length, len(data.X), length))
-    return [replace(block, weight=block.weight * own) for block, own in zip(blocks, each)]
+    weights = np.split(data.weights[:, 0], range(length, len(data.X), length))
+    return [replace(block, weight=block.weight * weight) for block, weight in zip(blocks, weights)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Assembly:
     scatter: Array
     moments: Array
     # The tree and the values of the GPs that the modules predict with.
-    tree: Any
+    tree: Tree
     values: Values
     deviations: tuple[Deviations, ...] = ()
 
@@ -61,7 +61,7 @@ class Assembly:
         cls,
         prior: Prior,
         q: Posterior,
-        sites: Any,
+        sites: list[tuple[Site, ...]],
         constant: Any,
         elbo: Any,
         leverage: Any,
@@ -105,10 +105,11 @@ class Assembly:
 
         :param constant: the sum of their `c`.
         """
-        prior, witnesses = meta.prior, [w for own in meta.deviations for w in own.witnesses]
+        prior = meta.prior
+        witnesses = [w for function in meta.deviations for w in function.witnesses]
         Z = prior.Z[0][0].copy()
         sites = (Site(Z, np.zeros((0, len(Z))), np.zeros(0)),) * len(meta.deviations)
-        spreads = np.array([own.vector for own in meta.deviations])
+        spreads = np.array([function.vector for function in meta.deviations])
         bound = (
             solve_deviating(prior, panels_of(meta.deviations, prior.size), spreads).value + constant
         )
@@ -122,9 +123,9 @@ class Assembly:
     ) -> "Assembly":
         condensed = condense(prior, blocks, factors)
         sites = [condensed.of(problem) for problem in range(prior.count)]
-        own = site_constant(prior, q, condensed.sites, expected)
+        constant = site_constant(prior, q, condensed.sites, expected)
         elbo = expected - q.kl()
-        return cls.of_sites(prior, q, sites, own, elbo, condensed.leverage, condensed.scatter)
+        return cls.of_sites(prior, q, sites, constant, elbo, condensed.leverage, condensed.scatter)
 
     def row_facts(self, problem: int, data: Dataset, off_rows: bool = False) -> dict[str, Any]:
         """What a module records of the rows that it was made from."""
@@ -144,7 +145,7 @@ class Assembly:
             "num_data": len(data.X),
             "rows": observed,
             "flat": tuple(bool(np.fmax.reduce(y) == np.fmin.reduce(y)) for y in targets),
-            "learned_noise": tuple(own.learns_noise for own in self.prior.structure.outputs),
+            "learned_noise": tuple(output.learns_noise for output in self.prior.structure.outputs),
             "risks": risks_of(release),
             "input_sd": spread(data.X) if self._hides_slopes(len(release.Z), data) else None,
         }
@@ -177,5 +178,5 @@ class Assembly:
         source = self.source(problem, columns, outputs)
         sites = self.sites[problem]
         facts |= {"moments": self.moments[problem].copy(), "scatter": self.scatter[problem].copy()}
-        held = [witness.site for own in self.deviations for witness in own.witnesses]
+        held = [witness.site for function in self.deviations for witness in function.witnesses]
         return FrozenModule(*identify(held or sites, name), source, sites, constant, elbo, **facts)

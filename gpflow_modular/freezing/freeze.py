@@ -1,11 +1,12 @@
 """Turn a trained model into a module."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from gpflow.models import GPModel
 
 from .. import policy
+from ..aliases import Data, OutputNames
 from ..core.blocks import SiteBlock
 from ..core.bound import score, solve
 from ..core.condense import matching_factors, ratio_site, site_constant
@@ -19,6 +20,7 @@ from ..evidence.module import FrozenModule, checked_name
 from ..likelihoods.stock import targets_of
 from ..prediction.snapshot import Snapshot
 from ..privacy.risks import UNCHECKED
+from .affine import ScalerLike
 from .assemble import Assembly, row_blocks
 from .row_weights import weighed, weighing_constant
 from .scalers import in_raw_units
@@ -27,13 +29,13 @@ from .stock import Trained, read_model
 
 @computing()
 def freeze(
-    model: Any,
-    data: Any = None,
+    model: GPModel,
+    data: Data | None = None,
     *,
     name: str | None = None,
-    output: Any = None,
-    x_scaler: Any = None,
-    y_scaler: Any = None,
+    output: OutputNames | None = None,
+    x_scaler: ScalerLike | None = None,
+    y_scaler: ScalerLike | None = None,
 ) -> FrozenModule:
     """Copy a trained `SVGP`, `SGPR`, `GPR`, `VGP` or `MetaGP` into a data-free module.
 
@@ -106,8 +108,8 @@ def freeze_evidence(
         snapshot.columns,
         outputs or snapshot.outputs,
         num_data=None if None in counts else sum(count or 0 for count in counts),
-        rows=tuple(sum(member.rows for member in own) for own in members),
-        flat=tuple(all(witness.flat for witness in own) for own in witnesses),
+        rows=tuple(sum(member.rows for member in group) for group in members),
+        flat=tuple(all(witness.flat for witness in group) for group in witnesses),
         learned_noise=(False,) * len(members),
         lineage=evidence.lineage(),
         risks=tuple(evidence.risks()),
@@ -120,7 +122,7 @@ def _module(assembly: Assembly, source: Snapshot, rows: Dataset, name: str | Non
 
 
 def _once_settled(snapshot: Snapshot, rows: Dataset) -> Assembly:
-    """SiteBlock at the model's `q`, or at the best `q` if training stopped well short of it.
+    """Sites at the model's `q`, or at the best `q` if training stopped well short of it.
 
     A non-Gaussian row is only quadratic near the `q` that it is taken at. Either way the module
     predicts as its source does.
@@ -136,15 +138,16 @@ def _once_settled(snapshot: Snapshot, rows: Dataset) -> Assembly:
     return Assembly.of(prior, q, blocks)
 
 
-def _read_rows(trained: Trained, data: Any, names: tuple[str, ...] | None) -> Dataset | None:
-    if data is None and trained.data is None:
+def _read_rows(
+    trained: Trained, data: Data | None, names: tuple[str, ...] | None
+) -> Dataset | None:
+    given = trained.data if data is None else data
+    if given is None:
         return None
     snapshot = trained.snapshot
     likelihoods = snapshot.structure.likelihoods
     known = trained.outputs or (names if names and len(names) == len(likelihoods) else None)
-    rows = read_data(
-        trained.data if data is None else data, targets_of(likelihoods), snapshot.columns, known
-    )
+    rows = read_data(given, targets_of(likelihoods), snapshot.columns, known)
     if data is not None and trained.data:
         pairs = zip((rows.X, rows.Y), trained.data)
         if not all(a.shape == b.shape and np.allclose(a, b, rtol=1e-6, atol=0) for a, b in pairs):
@@ -194,7 +197,7 @@ def _row_by_row(snapshot: Snapshot, rows: Dataset) -> Assembly:
         beta = 1 / np.asarray(snapshot.jitter)
         t = beta * rows.Y.T
     sites = tuple(
-        Site(rows.X.copy(), np.diag(root), own / root) for root, own in zip(np.sqrt(beta), t)
+        Site(rows.X.copy(), np.diag(root), linear / root) for root, linear in zip(np.sqrt(beta), t)
     )
     if q.root.size:
         blocks = [SiteBlock(function, site[None, None]) for function, site in enumerate(sites)]

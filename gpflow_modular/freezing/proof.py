@@ -26,7 +26,7 @@ _MOST_SLACK = 0.02
 
 def probe_points(snapshot: Snapshot) -> Array:
     """Some inducing points, and points between them. Whole numbers, which may be labels, stay."""
-    Z = np.concatenate([own[0] for own in snapshot.prior.Z])
+    Z = np.concatenate([batched[0] for batched in snapshot.prior.Z])
     on = Z[np.linspace(0, len(Z) - 1, min(len(Z), _PROBES)).astype(int)]
     between = on + 0.382 * (np.roll(on, 1, 0) - on)
     return np.concatenate([on, np.where((np.round(Z) == Z).all(0), on, between)])
@@ -58,8 +58,8 @@ def prove_copy(model: GPModel, snapshot: Snapshot) -> None:
             f"This {name} cannot predict at new inputs, so a module of it could not be checked. "
             f"GPflow says: {error!s:.500}"
         ) from error
-    for method, found, expected in zip(("predict_f", "predict_y"), copied, source):
-        if gap := _disagreement(found, [np.asarray(part) for part in expected]):
+    for method, predicted, expected in zip(("predict_f", "predict_y"), copied, source):
+        if gap := _disagreement(predicted, [np.asarray(part) for part in expected]):
             raise UnsupportedModelError(
                 f"A module would not predict as this {name} does: in {method}, {gap}. Either the "
                 "model, its kernel or its likelihood computes in a way of its own, or the model "
@@ -72,7 +72,7 @@ def prove_rescaling(scaled: Snapshot, raw: Snapshot, x: Scaler, y: Scaler) -> No
     """Refuse unless a model put into raw units predicts as it did, with the scalers undone."""
     X = _with_neighbours(x(probe_points(scaled)))
     # Where the functions are not in the targets' units, those have no scaler.
-    functions = [own.functions.stop - own.functions.start for own in scaled.structure.outputs]
+    functions = [o.functions.stop - o.functions.start for o in scaled.structure.outputs]
     columns = [o.family.as_predicted(np.zeros((1, 1))).shape[1] for o in scaled.structure.outputs]
     for method, widths in ("predict_f", functions), ("predict_y", columns):
         with suppress(NotImplementedError):
@@ -90,19 +90,19 @@ def _with_neighbours(X: Array) -> Array:
     return np.concatenate([X, X + 3 * np.spacing(X)])
 
 
-def _disagreement(found: Sequence[Array], expected: Sequence[Array]) -> str | None:
+def _disagreement(predicted: Sequence[Array], expected: Sequence[Array]) -> str | None:
     """How two means and variances at `_with_neighbours` differ, if rounding cannot explain it."""
-    size = np.sqrt(np.nanmax(np.abs(found[1]), 0) + np.nanvar(found[0], 0))
-    for name, own, other, power in zip(("means", "variances"), found, expected, (1, 2)):
-        if own.shape != other.shape:
-            return f"the {name} have {own.shape[1]} column(s), and not {other.shape[1]}"
-        if not np.array_equal(np.isfinite(own), finite := np.isfinite(other)):
+    size = np.sqrt(np.nanmax(np.abs(predicted[1]), 0) + np.nanvar(predicted[0], 0))
+    for name, ours, theirs, power in zip(("means", "variances"), predicted, expected, (1, 2)):
+        if ours.shape != theirs.shape:
+            return f"the {name} have {ours.shape[1]} column(s), and not {theirs.shape[1]}"
+        if not np.array_equal(np.isfinite(ours), finite := np.isfinite(theirs)):
             return f"only one of the two has finite {name}"
-        own, other = np.where(finite, own, 0), np.where(finite, other, 0)
+        ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
         unit = size**power
-        rounding = np.abs(np.subtract(*np.split(other, 2))).max(0)
+        rounding = np.abs(np.subtract(*np.split(theirs, 2))).max(0)
         slack = np.clip(_ROUNDINGS * rounding, _LEAST_SLACK * unit, _MOST_SLACK * unit)
-        gap = np.abs(own - other)
-        if (gap > slack + _ROUNDINGS * np.spacing(np.abs(other).max(0))).any():
+        gap = np.abs(ours - theirs)
+        if (gap > slack + _ROUNDINGS * np.spacing(np.abs(theirs).max(0))).any():
             return f"the {name} differ by up to {gap.max():.3g}"
     return None

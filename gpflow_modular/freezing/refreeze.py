@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
-from ..aliases import Array
+from gpflow.likelihoods import Likelihood
+
+from ..aliases import Array, Data
 from ..blueprints.tree import holds
 from ..core.bound import solve
 from ..core.condense import Scatter, condense, matching_factors, site_constant
@@ -25,7 +26,9 @@ from .assemble import Assembly, row_blocks
 
 
 @computing()
-def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5) -> FrozenModule:
+def refreeze(
+    module: FrozenModule, meta: Predictor, data: Data, *, damping: float = 0.5
+) -> FrozenModule:
     """A module that replaces `module`: its rows, taken at the meta-GP's `q`, `Z` and kernel.
 
     With deviations they are taken at the prediction for this site, and stay on the module's own
@@ -42,15 +45,16 @@ def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5
         raise ArgumentError(f"meta must be a MetaGP or a frozen one, not a {type(meta).__name__}.")
     if not (isinstance(damping, int | float) and 0 <= damping < 1):
         raise ArgumentError(f"damping must be from 0 up to but not including 1, not {damping!r}.")
-    whole, own = meta.snapshot(), module.source
+    whole, source = meta.snapshot(), module.source
     old = Evidence([module], whole.columns)
-    order = next(iter(old.members.values()))[0].order or list(range(own.columns.count))
+    order = next(iter(old.members.values()))[0].order or list(range(source.columns.count))
     at, functions = _as_seen_by(module, old, whole)
     # An array keeps the order that the site first gave, though later rounds have the meta-GP's.
-    given = replace(own.columns, names=module.given_columns or own.columns.names)
-    rows = read_data(data, targets_of(own.structure.likelihoods), given, module.outputs).observed()
-    if given.names and own.columns.names:
-        rows = replace(rows, X=rows.X[:, [given.names.index(n) for n in own.columns.names]])
+    given = replace(source.columns, names=module.given_columns or source.columns.names)
+    targets = targets_of(source.structure.likelihoods)
+    rows = read_data(data, targets, given, module.outputs).observed()
+    if given.names and source.columns.names:
+        rows = replace(rows, X=rows.X[:, [given.names.index(n) for n in source.columns.names]])
     if module.num_data and len(rows.X) - module.num_data not in (0, module.withheld):
         raise DataError(
             f"data has {len(rows.X)} rows, but module {module.name!r} was made from "
@@ -58,7 +62,7 @@ def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5
         )
     names = {module.name, *(name for _, name in module.lineage)}
     deviations = tuple(
-        each.among(w.name in names for w in each.witnesses) for each in whole.deviations
+        function.among(w.name in names for w in function.witnesses) for function in whole.deviations
     )
     site = replace(whole, deviations=deviations) if deviations else whole
 
@@ -66,9 +70,9 @@ def refreeze(module: FrozenModule, meta: Any, data: Any, *, damping: float = 0.5
         return [part[:, functions] for part in site.predict_f(X)]
 
     # On Z* a module would lose its own detail, unless it is too coarse to have any.
-    coarse = any(w.blur and not w.counts for each in deviations for w in each.witnesses)
-    if deviations and not (coarse or own.deviations or old.scales):
-        return _again(module, own, rows, lambda X: predict(X[:, order]), damping, (), False)
+    coarse = any(w.blur and not w.counts for function in deviations for w in function.witnesses)
+    if deviations and not (coarse or source.deviations or old.scales):
+        return _again(module, source, rows, lambda X: predict(X[:, order]), damping, (), False)
     borrowed = (BORROWED,) * points_may_be_rows(meta.disclosure_risks())
     aligned = replace(rows, X=rows.X[:, order])
     return _again(module, at, aligned, predict, damping, borrowed, not deviations)
@@ -96,9 +100,9 @@ def _again(
     factors = [(1 - damping) * f for f in factors] + [damping * b.factors([], None) for b in kept]
     condensed = condense(prior, [*blocks, *kept], factors)
     alone = solve(prior, condensed.sites)
-    q, expected = (
-        (at.q, expected) if at_q else (alone.q, matching_factors(prior, alone.q, blocks)[0])
-    )
+    q = at.q if at_q else alone.q
+    if not at_q:
+        expected = matching_factors(prior, q, blocks)[0]
     constant = site_constant(prior, q, condensed.sites, expected)
     # The kept site holds the rest of each row, so a row's leverage is that of its whole weight.
     leverage, scatter = condensed.leverage / (1 - damping), condensed.scatter
@@ -125,13 +129,15 @@ def _as_seen_by(
             f"meta lacks module {module.name!r}'s output {listing(missing)}."
         )
     kernel, mean, _, inducing = meta.gp.sketch(meta.gp.tree)
-    parts: list[Any] = []
+    parts: list[Likelihood] = []
     functions: list[int] = []
-    for name, own in zip(module.outputs, module.source.structure.outputs):
+    for name, site_output in zip(module.outputs, module.source.structure.outputs):
         output = meta.structure.outputs[meta.outputs.index(name)]
         evidence.check_likelihood(name, output.likelihood, "the meta-GP")
         local = holds(output.node, LocalNoise) or holds(output.node, SiteNoise)
-        parts.append(module.source.gp.sketch(own.node) if local else meta.gp.sketch(output.node))
+        parts.append(
+            module.source.gp.sketch(site_output.node) if local else meta.gp.sketch(output.node)
+        )
         functions += range(output.functions.start, output.functions.stop)
     if functions != list(range(meta.structure.functions)):
         kernel = mixed(latent_kernels(kernel, len(inducing)), meta.prior.W[0][functions])

@@ -48,8 +48,8 @@ def weighing_constant(rows: Dataset, snapshot: Snapshot) -> float:
     for output, y in zip(snapshot.structure.outputs, rows.Y.T[..., None]):
         if output.noise:
             noise = output.noise_at(snapshot.prior.values, rows.X[None])[0][0].T
-            each = (np.log(w) + (w - 1) * np.log(2 * np.pi * noise)) / 2
+            by_row = (np.log(w) + (w - 1) * np.log(2 * np.pi * noise)) / 2
         else:
-            each = xlogy(w * y, w) + w * gammaln(y + 1) - gammaln(w * y + 1)
-        total += each[~np.isnan(y)].sum()
+            by_row = xlogy(w * y, w) + w * gammaln(y + 1) - gammaln(w * y + 1)
+        total += by_row[~np.isnan(y)].sum()
     return total

@@ -1,10 +1,10 @@
 """Put a model that was trained on standardised data back into raw units."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from gpflow import functions
+from gpflow.likelihoods import Likelihood
 
 from ..blueprints.internals import attributes
 from ..blueprints.tree import Value
@@ -14,12 +14,15 @@ from ..errors import ArgumentError
 from ..evidence.rescale import Scaler, moved_value, rescaled
 from ..likelihoods.stock import family_of
 from ..prediction.snapshot import Snapshot
-from .affine import read_scaler
+from .affine import ScalerLike, read_scaler
 from .proof import probe_points, prove_rescaling
 
 
 def in_raw_units(
-    snapshot: Snapshot, data: Dataset | None, x_scaler: Any, y_scaler: Any
+    snapshot: Snapshot,
+    data: Dataset | None,
+    x_scaler: ScalerLike | None,
+    y_scaler: ScalerLike | None,
 ) -> tuple[Snapshot, Dataset | None]:
     structure, columns = snapshot.structure, snapshot.columns
     probes = probe_points(snapshot)
@@ -40,7 +43,9 @@ def in_raw_units(
     return raw, data and replace(data, X=x(data.X), Y=y(data.Y), columns=columns)
 
 
-def _likelihood(likelihood: Any, column: int, x: Scaler, shift: float, gain: float) -> Any:
+def _likelihood(
+    likelihood: Likelihood, column: int, x: Scaler, shift: float, gain: float
+) -> Likelihood:
     if (shift, gain) != (0, 1) and not family_of(likelihood).is_location:
         raise ArgumentError(
             f"y_scaler suits Gaussian and Student-t targets, not a {type(likelihood).__name__}."
@@ -50,12 +55,12 @@ def _likelihood(likelihood: Any, column: int, x: Scaler, shift: float, gain: flo
         if isinstance(part, functions.Function):
             part = RescaledFunction(part, x.offset, x.scale, 0.0, float(factor))
         elif isinstance(part, Value):
-            own = (
+            level = (
                 part.array.ravel()[column]
                 if part.array.size > 1 and family_of(likelihood).is_location
                 else part.array
             )
-            part = moved_value(Value(own, part.slot), factor)
+            part = moved_value(Value(level, part.slot), factor)
         elif isinstance(part, float | np.ndarray) and factor != 1:
             part = part * float(factor)
         setattr(likelihood, name, part)

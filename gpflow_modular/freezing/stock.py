@@ -7,9 +7,10 @@ from typing import Any
 import gpflow
 import numpy as np
 from gpflow import kernels, models
+from gpflow.base import TensorType
 
 from ..aliases import Array
-from ..blueprints.tree import free
+from ..blueprints.tree import Value, free
 from ..core.bound import solve
 from ..core.covariance import Stationary
 from ..core.kernels import ModularCoregionalization, check_mixing, mixing_weights
@@ -49,14 +50,14 @@ class Trained:
 
 
 @singledispatch
-def read_model(model: Any, with_data: bool) -> Trained:
+def read_model(model: object, with_data: bool) -> Trained:
     """:param with_data: whether rows are being given with it."""
     raise UnsupportedModelError(
         f"model is a {type(model).__name__}, but freeze takes a GPflow SVGP, SGPR, GPR or VGP."
     )
 
 
-def whitened(prior: Prior, q_mu: Any, q_sqrt: Any, whiten: bool) -> Posterior:
+def whitened(prior: Prior, q_mu: TensorType, q_sqrt: TensorType, whiten: bool) -> Posterior:
     """GPflow's `q_mu` and `q_sqrt`, in any of their forms."""
     mean, root = _floats(q_mu).T[None], _floats(q_sqrt)
     root = (np.tril(root) if root.ndim == 3 else root.T[..., None] * np.eye(len(root)))[None]
@@ -66,7 +67,7 @@ def whitened(prior: Prior, q_mu: Any, q_sqrt: Any, whiten: bool) -> Posterior:
     return Posterior((whiteners @ mean[..., None])[..., 0], whiteners @ root)
 
 
-def known_count(num_data: Any) -> int | None:
+def known_count(num_data: int | TensorType | None) -> int | None:
     return None if num_data is None else int(num_data)
 
 
@@ -92,7 +93,7 @@ def _(model: models.sgpr.SGPR_deprecated, with_data: bool) -> Trained:
             "A CGLB predicts from all its rows, and not through its inducing points. Freeze a GPR "
             "or an SGPR with its kernel and noise."
         )
-    X, Y = _own_data(model)
+    X, Y = _held_data(model)
     gp = _describe(model, inducing_inputs(model.inducing_variable, Y.shape[1]))
     prior = Prior.of(gp, _stock_jitter(gp))
     rows = Dataset(X, Y, Columns(X.shape[1]), (), row_weights(model.likelihood))
@@ -102,7 +103,7 @@ def _(model: models.sgpr.SGPR_deprecated, with_data: bool) -> Trained:
 
 @read_model.register
 def _(model: models.vgp.VGP_deprecated, with_data: bool) -> Trained:
-    X, Y = _own_data(model)
+    X, Y = _held_data(model)
     gp = _describe(model, [free(X)] * model.q_mu.shape[1])
     prior = Prior.of(gp, _stock_jitter(gp))
     q = whitened(prior, model.q_mu, model.q_sqrt, True)
@@ -112,7 +113,7 @@ def _(model: models.vgp.VGP_deprecated, with_data: bool) -> Trained:
 @read_model.register
 def _(model: models.gpr.GPR_deprecated, with_data: bool) -> Trained:
     """An exact GP is a sparse one whose inducing values are the noisy targets, known for sure."""
-    X, Y = _own_data(model)
+    X, Y = _held_data(model)
     gp = _describe(model, [free(X)] * Y.shape[1])
     noise = np.broadcast_to(model.likelihood.conditional_variance(*model.data), Y.shape)
     prior = Prior.of(gp, _stock_jitter(gp, noise.T))
@@ -122,7 +123,7 @@ def _(model: models.gpr.GPR_deprecated, with_data: bool) -> Trained:
     return _trained(model, gp, prior.jitter, q, data=(X, Y), on_rows=True)
 
 
-def _describe(model: Any, inducing: list[Any]) -> Spec:
+def _describe(model: models.GPModel, inducing: list[Value] | list[TensorType]) -> Spec:
     kernel, likelihood = model.kernel, model.likelihood
     check_mixing(kernel)
     check_likelihood(likelihood)
@@ -139,15 +140,15 @@ def _describe(model: Any, inducing: list[Any]) -> Spec:
     return Spec.of(kernel, model.mean_function, likelihood, inducing)
 
 
-def _floats(tensor: Any) -> Array:
+def _floats(tensor: TensorType) -> Array:
     return np.asarray(tensor).astype(float)
 
 
-def _own_data(model: Any) -> tuple[Array, Array]:
+def _held_data(model: models.GPModel) -> tuple[Array, Array]:
     return _floats(model.data[0]), _floats(model.data[1])
 
 
-def _stock_jitter(gp: Spec, added: Any = None) -> Array:
+def _stock_jitter(gp: Spec, added: Array | None = None) -> Array:
     """What GPflow puts on the diagonal of `K_ZZ`: an absolute jitter, and any noise in the kernel.
 
     That noise is in a point's variance, but not in its covariance with a copy of itself.
@@ -157,19 +158,19 @@ def _stock_jitter(gp: Spec, added: Any = None) -> Array:
     for covariance, slot in zip(structure.covariances, structure.inducing):
         Z = values[slot]
         covariance.check(values, Z.shape[-1])
-        own = np.zeros(Z.shape[1])
+        white = np.zeros(Z.shape[1])
         if not isinstance(covariance, Stationary):
             smooth = diagonal(covariance.between(values, Z, Z)[0].copy())
-            own = np.maximum(covariance.diagonal(values, Z)[0] - smooth, 0)[0]
-        noise.append(own)
+            white = np.maximum(covariance.diagonal(values, Z)[0] - smooth, 0)[0]
+        noise.append(white)
     return np.array(noise) + (gpflow.default_jitter() if added is None else added)
 
 
-def _trained(model: Any, gp: Spec, jitter: Jitter, q: Posterior, **facts: Any) -> Trained:
-    columns, names = (
-        Columns(gp.Z.shape[1]),
-        declared_outputs(model.likelihood),
-    )
+def _trained(
+    model: models.GPModel, gp: Spec, jitter: Jitter, q: Posterior, **facts: Any
+) -> Trained:
+    columns = Columns(gp.Z.shape[1])
+    names = declared_outputs(model.likelihood)
     count = len(Snapshot(gp, jitter, q, columns, ()).structure.outputs)
     snapshot = Snapshot(gp, jitter, q, columns, names or default_outputs(count))
     prove_copy(model, snapshot)

@@ -1,8 +1,7 @@
 """Likelihoods for classes."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -26,19 +25,19 @@ class Categorical(Family, Likelihood):
         numeric labels stand for themselves, and text labels are positions in `classes`.
     """
 
-    def __init__(self, classes: int | Iterable[Any]) -> None:
+    def __init__(self, classes: int | Iterable[Hashable]) -> None:
         labels = range(int(classes)) if isinstance(classes, Integral) else classes
         ordered = (
             labels if isinstance(labels, Iterable) and not isinstance(labels, str | set) else ()
         )
-        own = tuple(c.item() if isinstance(c, np.generic) else c for c in ordered)
-        plain = all(isinstance(c, str | int | float) and c == c for c in own)
-        if not plain or len(set(own)) != len(own) or len(own) < 2:
+        values = tuple(c.item() if isinstance(c, np.generic) else c for c in ordered)
+        plain = all(isinstance(c, str | int | float) and c == c for c in values)
+        if not plain or len(set(values)) != len(values) or len(values) < 2:
             raise ArgumentError(
                 f"classes must be a list of two or more distinct numbers or texts, not {classes!r}."
             )
-        super().__init__(input_dim=None, latent_dim=len(own) - 1, observation_dim=1)
-        self.classes = own
+        super().__init__(input_dim=None, latent_dim=len(values) - 1, observation_dim=1)
+        self.classes = values
 
     def as_predicted(self, y: Array) -> Array:
         return np.where(np.isnan(y), np.nan, y == list(self.codes.values()))
@@ -81,8 +80,8 @@ class Categorical(Family, Likelihood):
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
     ) -> tf.Tensor:
         signs = self._signs(Y)
-        each = expect(tf.nn.softplus, -signs * self._odds(Fmu), Fvar)
-        return -tf.reduce_sum(tf.abs(signs) * each, -1)
+        losses = expect(tf.nn.softplus, -signs * self._odds(Fmu), Fvar)
+        return -tf.reduce_sum(tf.abs(signs) * losses, -1)
 
     def _predict_mean_and_var(
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType
@@ -95,8 +94,8 @@ class Categorical(Family, Likelihood):
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
     ) -> tf.Tensor:
         signs = self._signs(Y)
-        each = tf.maximum(mean_sigmoid(signs * self._odds(Fmu), Fvar), np.finfo(float).tiny)
-        return tf.reduce_sum(tf.abs(signs) * tf.math.log(each), -1)
+        chances = tf.maximum(mean_sigmoid(signs * self._odds(Fmu), Fvar), np.finfo(float).tiny)
+        return tf.reduce_sum(tf.abs(signs) * tf.math.log(chances), -1)
 
 
 class Bernoulli(Categorical):
@@ -105,7 +104,7 @@ class Bernoulli(Categorical):
     link = "logit"
     expected_curvature = None  # type: ignore[assignment]
 
-    def __init__(self, classes: Iterable[Any] = (0, 1)) -> None:
+    def __init__(self, classes: Iterable[Hashable] = (0, 1)) -> None:
         super().__init__(classes)
         if len(self.classes) != 2:
             raise ArgumentError(f"Bernoulli takes two classes, not {classes!r}: use Categorical.")

@@ -105,9 +105,9 @@ class Family:
         support = declared or probed_support(self._subject, X)
         if support == "real" and not declared:
             return rough
-        found = by_density(self._subject, support, X, self._mixture(X, *f), tails)
+        tabulated = by_density(self._subject, support, X, self._mixture(X, *f), tails)
         rough = np.maximum(np.round(rough), 0) if support == "counts" else rough
-        return np.where(np.isnan(found), rough, found)
+        return np.where(np.isnan(tabulated), rough, tabulated)
 
     @property
     def _subject(self) -> Likelihood:

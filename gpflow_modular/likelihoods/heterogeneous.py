@@ -1,7 +1,6 @@
 """One likelihood over outputs of mixed types."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import tensorflow as tf
 from gpflow.base import MeanAndVariance, TensorType
@@ -38,7 +37,7 @@ class HeterogeneousLikelihood(Likelihood):
         self.likelihoods = parts
         self.names = tuple(map(str, likelihoods)) if named else None
 
-    def _split(self, *tensors: TensorType) -> Iterator[tuple[Any, ...]]:
+    def _split(self, *tensors: TensorType) -> Iterator[tuple[Likelihood | tf.Tensor, ...]]:
         start = 0
         for part in self.likelihoods:
             stop = start + function_count(part)
@@ -52,15 +51,15 @@ class HeterogeneousLikelihood(Likelihood):
         Y = tf.cast(Y, tf.float64)
         shape = tf.broadcast_dynamic_shape(tf.shape(F[0])[:-1], tf.shape(Y)[:-1])
 
-        def rows(tensor: TensorType, width: Any) -> tf.Tensor:
+        def rows(tensor: TensorType, width: int | tf.Tensor) -> tf.Tensor:
             whole = tf.broadcast_to(tensor, tf.concat([shape, [width]], 0))
             return tf.reshape(whole, [-1, width])
 
         X, Y = rows(X, X.shape[-1] or tf.shape(X)[-1]), rows(Y, self.observation_dim)
         total = tf.zeros_like(Y[:, 0])
-        for d, (part, *own) in enumerate(self._split(*(rows(f, self.latent_dim) for f in F))):
+        for d, (part, *latents) in enumerate(self._split(*(rows(f, self.latent_dim) for f in F))):
             seen = tf.where(~tf.math.is_nan(Y[:, d]))
-            cells = [tf.gather_nd(tensor, seen) for tensor in (X, *own, Y[:, d : d + 1])]
+            cells = [tf.gather_nd(tensor, seen) for tensor in (X, *latents, Y[:, d : d + 1])]
             total = tf.tensor_scatter_nd_add(total, seen, of_part(part, *cells))
         return tf.reshape(total, shape)
 
@@ -88,8 +87,8 @@ class HeterogeneousLikelihood(Likelihood):
     def _predict_mean_and_var(
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType
     ) -> MeanAndVariance:
-        each = [part.predict_mean_and_var(X, m, v) for part, m, v in self._split(Fmu, Fvar)]
-        means, variances = zip(*each)
+        moments = [part.predict_mean_and_var(X, m, v) for part, m, v in self._split(Fmu, Fvar)]
+        means, variances = zip(*moments)
         return tf.concat(means, -1), tf.concat(variances, -1)
 
 
@@ -105,7 +104,7 @@ def declared_outputs(likelihood: Likelihood) -> tuple[str, ...] | None:
     return tuple(likelihood.names) if named else None
 
 
-def check_likelihood(likelihood: Any) -> None:
+def check_likelihood(likelihood: object) -> None:
     check_type("likelihood", likelihood, Likelihood)
     if isinstance(likelihood, SwitchedLikelihood):
         raise UnsupportedModelError(

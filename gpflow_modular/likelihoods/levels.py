@@ -32,7 +32,7 @@ ROW_LEVELS = (
 
 def level_shapes(likelihood: stock.Likelihood) -> dict[str, tuple[int, ...]]:
     """The shape of each level that has several values, in a likelihood or a sketch of one."""
-    names = next((own for cls, own in _LEVELS.items() if isinstance(likelihood, cls)), ())
+    names = next((fields for cls, fields in _LEVELS.items() if isinstance(likelihood, cls)), ())
     levels = {name: getattr(likelihood, name) for name in names}
     shapes = {name: tuple(getattr(_bare(level), "shape", ())) for name, level in levels.items()}
     return {name: shape for name, shape in shapes.items() if np.prod(shape) > 1}
@@ -53,34 +53,36 @@ def check_levels(likelihood: stock.Likelihood, outputs: int) -> None:
             )
 
 
-def for_output(likelihood: stock.Likelihood, output: int, outputs: int) -> Any:
+def for_output(likelihood: stock.Likelihood, output: int, outputs: int) -> stock.Likelihood:
     """A sketch of the likelihood of one of several outputs."""
     check_levels(likelihood, outputs)
     return _with_levels(likelihood, lambda level, _: level.ravel()[output])
 
 
-def for_typical_row(likelihood: stock.Likelihood) -> Any:
+def for_typical_row(likelihood: stock.Likelihood) -> stock.Likelihood:
     """A sketch in which the mean over rows stands for each row's own level."""
 
     def mean(level: Array, name: str) -> Array:
         power = 2 if name == "scale" else 1  # variances add, and sds do not
         return np.mean(level**power) ** (1 / power)
 
-    own = _with_levels(likelihood, mean)
+    typical = _with_levels(likelihood, mean)
     for name in level_shapes(likelihood):
-        if isinstance(level := getattr(own, name), Value):  # it is known, and not learned
+        if isinstance(level := getattr(typical, name), Value):  # it is known, and not learned
             level.slot = replace(level.slot, trainable=False)
-    return own
+    return typical
 
 
-def _with_levels(likelihood: stock.Likelihood, pick: Callable[[Array, str], Array]) -> Any:
+def _with_levels(
+    likelihood: stock.Likelihood, pick: Callable[[Array, str], Array]
+) -> stock.Likelihood:
     blueprint = describe(likelihood)
-    own = blueprint.sketch(blueprint.tree)
-    for name in level_shapes(own):
-        level = getattr(own, name)
+    sketch = blueprint.sketch(blueprint.tree)
+    for name in level_shapes(sketch):
+        level = getattr(sketch, name)
         array = np.asarray(pick(_bare(level), name))
-        setattr(own, name, Value(array, level.slot) if isinstance(level, Value) else array)
-    return own
+        setattr(sketch, name, Value(array, level.slot) if isinstance(level, Value) else array)
+    return sketch
 
 
 def _bare(level: object) -> Any:

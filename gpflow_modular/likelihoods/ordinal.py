@@ -1,10 +1,8 @@
 """GPflow's `Ordinal`, made to work on TensorFlow 2.21, where `erf(±∞)` is NaN."""
 
-from typing import Any
-
 import tensorflow as tf
 from gpflow.base import TensorType
-from gpflow.likelihoods import Ordinal
+from gpflow.likelihoods import Likelihood, Ordinal
 from gpflow.likelihoods.utils import inv_probit
 
 from ..blueprints.build import sketch
@@ -26,7 +24,7 @@ class _FiniteOrdinal(Ordinal):
         return self._between(tf.reshape(F, (-1, 1)), tf.range(self.num_bins))
 
 
-def computable(likelihood: Any) -> Any:
+def computable(likelihood: Likelihood) -> Likelihood:
     """The likelihood itself, or for an `Ordinal` a stand-in on the same parameters."""
     stock = inherits(likelihood, Ordinal)
     return sketch(_FiniteOrdinal, **attributes(likelihood)) if stock else likelihood

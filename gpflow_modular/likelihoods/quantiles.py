@@ -81,12 +81,12 @@ def by_cdf(cdf: Cdf, support: Support, X: Array, outcomes: Outcomes, tails: Arra
     def excess(score: Array, row: Array, tail: float) -> Array:
         return below(FROM_SCORE[support](score, middle[row], width[row]), row) - tail
 
-    found = []
+    quantiles = []
     for tail, guess in zip(tails, special.ndtri(tails)):
         bracket = bracket_root(excess, guess - 0.5, guess + 0.5, args=(rows, tail)).bracket
         score = find_root(excess, bracket, args=(rows, tail), tolerances={"xatol": 1e-5}).x
-        found.append(FROM_SCORE[support](score, middle, width))
-    return np.stack(found, 1)
+        quantiles.append(FROM_SCORE[support](score, middle, width))
+    return np.stack(quantiles, 1)
 
 
 def _least_count(

@@ -59,7 +59,7 @@ def by_density(
     """
     to_edges = FROM_SCORE.get(support, _between_counts)
     weights, F, mean, var = outcomes
-    found = np.full((len(X), len(probabilities)), np.nan)
+    quantiles = np.full((len(X), len(probabilities)), np.nan)
     for start in range(0, len(X), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         edges = to_edges(_SCORES, mean[rows, :, None], np.sqrt(var[rows, :, None]))
@@ -71,9 +71,9 @@ def by_density(
         shares = masses * (weights / np.where(totals > 0, totals, 1))[..., None]
         for row in np.flatnonzero(np.abs(totals - 1) @ weights < _MOST_MISSED):
             order = np.argsort(y[row], None)
-            cells, own = y[row].ravel()[order], shares[row].ravel()[order]
-            found[start + row] = cells[np.searchsorted(np.cumsum(own), probabilities)]
-    return found
+            cells, cell_shares = y[row].ravel()[order], shares[row].ravel()[order]
+            quantiles[start + row] = cells[np.searchsorted(np.cumsum(cell_shares), probabilities)]
+    return quantiles
 
 
 def _density(likelihood: Likelihood, X: Array, F: Array, y: Array) -> Array:

@@ -35,26 +35,26 @@ class Release:
 
 def _shadows(points: Array, X: Array) -> tuple[Array, Array, float]:
     """`points` and the rows `X` along one line, and the most that "on a row" spans there."""
-    own, rows = shadows(X, points, X)
-    return own, rows, 2 * policy.ON_ROW * X.shape[-1]
+    spots, rows = shadows(X, points, X)
+    return spots, rows, 2 * policy.ON_ROW * X.shape[-1]
 
 
 def might_expose(Z: Array, X: Array) -> Array:
     """A quick first look at a batch: False where `exposing` would surely find nothing."""
-    own, rows, margin = _shadows(Z, X)
-    return np.abs(own[:, :, None] - rows[:, None]).min((1, 2)) <= margin
+    spots, rows, margin = _shadows(Z, X)
+    return np.abs(spots[:, :, None] - rows[:, None]).min((1, 2)) <= margin
 
 
 def exposing(Z: Array, X: Array) -> Array:
     """Which inducing points sit on a row that fewer than five rows share."""
-    own, rows, margin = _shadows(Z, X)
+    spots, rows, margin = _shadows(Z, X)
     order, near = np.argsort(rows), policy.ON_ROW * np.ptp(X, axis=0)
-    starts, stops = rows[order].searchsorted([own - margin, own + margin])
-    found = stops > starts
-    for i in np.flatnonzero(found):
+    starts, stops = rows[order].searchsorted([spots - margin, spots + margin])
+    exposed = stops > starts
+    for i in np.flatnonzero(exposed):
         close = np.abs(X[order[starts[i] : stops[i]]] - Z[i]) <= near
-        found[i] = 0 < close.all(1).sum() < policy.LEAST_ROWS
-    return found
+        exposed[i] = 0 < close.all(1).sum() < policy.LEAST_ROWS
+    return exposed
 
 
 def row_groups(data: Dataset) -> Array:
@@ -140,15 +140,15 @@ def _has_dominant_target(release: Release, d: int, count: int) -> bool:
         X, y = X[~np.isnan(y)], y[~np.isnan(y)]
     squares = (y - y.sum() / count) ** 2
     worst, total = squares.argmax(), squares.sum()
-    own = y == y[worst]
+    copies = y == y[worst]
     # Most parts end here: this is about the least share of a target that stands out.
-    if np.count_nonzero(own) * squares[worst] <= total / (1.3 + count / policy.OUTLYING_SDS**2):
+    if np.count_nonzero(copies) * squares[worst] <= total / (1.3 + count / policy.OUTLYING_SDS**2):
         return False
-    own[own] = (X[own] == X[worst]).all(1)
-    if own.sum() >= policy.LEAST_ROWS or own.all() or output.family.codes:
+    copies[copies] = (X[copies] == X[worst]).all(1)
+    if copies.sum() >= policy.LEAST_ROWS or copies.all() or output.family.codes:
         return False
-    gap, sd = abs(y[worst] - y[~own].mean()), spread(y[~own, None])[0]
-    if squares[own].sum() > policy.MOST_SHARE * total:
+    gap, sd = abs(y[worst] - y[~copies].mean()), spread(y[~copies, None])[0]
+    if squares[copies].sum() > policy.MOST_SHARE * total:
         return bool(output.noise or gap > policy.SKEWED_SDS * (sd or 1))
     # In a small part the row drags the mean along, and so its share understates it.
     if gap > policy.WILD_SDS * sd > 0:
@@ -160,7 +160,8 @@ def _has_dominant_target(release: Release, d: int, count: int) -> bool:
         return np.sum((y[rows] - release.predict(X[rows])[:, output.functions.start]) ** 2)
 
     # A few of the other rows nearly always settle it.
-    allowed, others = residual_squares(own) * (1 / policy.MOST_SHARE - 1), np.flatnonzero(~own)
+    allowed = residual_squares(copies) * (1 / policy.MOST_SHARE - 1)
+    others = np.flatnonzero(~copies)
     return all(residual_squares(rows) < allowed for rows in (others[:32], others))
 
 

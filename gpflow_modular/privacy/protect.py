@@ -37,10 +37,8 @@ def screen(data: Dataset, whole: Sequence[int] = ()) -> tuple[Dataset, int]:
     """
     # The far rows of any one column can always be spared.
     largest = max(map(len, far_groups(data.X)), default=0)
-    budget, blunted = (
-        max(2 + policy.MOST_WITHHELD * len(data.X), largest),
-        np.zeros(len(data.X), bool),
-    )
+    budget = max(2 + policy.MOST_WITHHELD * len(data.X), largest)
+    blunted = np.zeros(len(data.X), bool)
     while True:
         X, (low, high) = data.X, usual_range(data.X)
         beyond = (low > X) | (high < X)
@@ -76,14 +74,14 @@ def _apart(X: Array, first: Array) -> Iterator[tuple[int, Array, float]]:
     nearest = np.sort(np.partition(apart, policy.LEAST_ROWS, 2)[..., : policy.LEAST_ROWS])
     gaps = np.sqrt(nearest) / np.maximum(policy.APART_GAPS * usual, 1)[:, None, None]
     # A group is much closer together than it is to the next row.
-    found = (gaps[..., 1:] > 1) & (gaps[..., 1:] > 4 * gaps[..., :-1])
-    for k, row, size in np.argwhere(found & (radii.max(1) >= 4)[:, None, None]):
+    isolated = (gaps[..., 1:] > 1) & (gaps[..., 1:] > 4 * gaps[..., :-1])
+    for k, row, size in np.argwhere(isolated & (radii.max(1) >= 4)[:, None, None]):
         yield k, apart[k, row] <= nearest[k, row, size], gaps[k, row, size + 1]
 
 
 def may_be_exposed(X: Array, repeats: Sequence[Repeats], leverage: Array) -> Array:
     """A quick first look at a stack of parts: False where `protect` would change nothing."""
-    first, count = (np.stack(own) for own in zip(*((r.first, r.count) for r in repeats)))
+    first, count = (np.stack(field) for field in zip(*((r.first, r.count) for r in repeats)))
     exposed = np.max(leverage * np.minimum(count, policy.LEAST_ROWS - 1), 1) > policy.MOST_LEVERAGE
     if (policy.LEAST_ROWS - 1) * leverage.max() > policy.APART_LEVERAGE:
         for k, members, _ in _apart(X, first):
@@ -126,9 +124,9 @@ def protect(
             order = np.argsort(cdist(rows, points), 1, kind="stable")
             # At first the second nearest goes: the nearest is then shared with more rows, and
             # still spans the edge of the data. That cannot help a row that lies apart.
-            own = rounds > policy.DROP_ROUNDS // 2
+            late = rounds > policy.DROP_ROUNDS // 2
             dropped = np.where(
-                own | (limits[exposed] < policy.MOST_LEVERAGE), order[:, 0], order[:, 1]
+                late | (limits[exposed] < policy.MOST_LEVERAGE), order[:, 0], order[:, 1]
             )
             Z = np.delete(Z, np.unique(dropped)[: len(Z) // 2], 0)
         else:

@@ -29,7 +29,8 @@ def shadows(X: Array, *points: Array) -> list[Array]:
     direction = _slant(X.shape[-1])[:, None] / np.where(extent > 0, extent, np.inf)
     # Not a matrix product, whose rounding depends on a row's place.
     return [
-        np.sum((np.ascontiguousarray(T(own)) - T(X[..., :1, :])) * direction, -2) for own in points
+        np.sum((np.ascontiguousarray(T(group)) - T(X[..., :1, :])) * direction, -2)
+        for group in points
     ]
 
 
@@ -99,7 +100,7 @@ def in_sds(X: Array, *points: Array) -> list[Array]:
     """Each of `points` in sds of the rows `X` from their mean, and 0 in a constant column."""
     by_column = T(np.ascontiguousarray(T(X)))  # NumPy reduces a long last axis much faster
     centre, sd = by_column.mean(-2, keepdims=True), spread(by_column)[..., None, :]
-    return [(own - centre) / np.where(sd > 0, sd, np.inf) for own in points]
+    return [(group - centre) / np.where(sd > 0, sd, np.inf) for group in points]
 
 
 def linear_leverage(X: Array) -> Array:
@@ -113,20 +114,18 @@ def five_nearest(points: Array, rows: Array, usable: Array) -> tuple[Array, Arra
     """The distances to the five nearest `usable [K, n]` rows, in order, and those: `[K, M, 5]`."""
     # Of rows that are equally near the first is taken, so that rounding errors do not choose.
     base = 0.5 * np.einsum("knd,knd->kn", rows, rows) + np.linspace(0, _TIE, rows.shape[1])
-    base, step = (
-        np.where(usable, base, np.inf)[:, None],
-        max(policy.BATCH_ENTRIES // usable.size, 1),
-    )
-    found = []
+    base = np.where(usable, base, np.inf)[:, None]
+    step = max(policy.BATCH_ENTRIES // usable.size, 1)
+    chunks = []
     for start in range(0, points.shape[1], step):
         gaps = -points[:, start : start + step] @ T(rows)
         gaps += base
-        own = np.empty((*gaps.shape[:2], policy.LEAST_ROWS), int)
+        chosen = np.empty((*gaps.shape[:2], policy.LEAST_ROWS), int)
         for k in range(policy.LEAST_ROWS):
-            own[..., k] = gaps.argmin(2)
-            np.put_along_axis(gaps, own[..., k, None], np.inf, 2)
-        found.append(own)
-    nearest = np.concatenate(found, 1)
+            chosen[..., k] = gaps.argmin(2)
+            np.put_along_axis(gaps, chosen[..., k, None], np.inf, 2)
+        chunks.append(chosen)
+    nearest = np.concatenate(chunks, 1)
     return np.linalg.norm(gathered(rows, nearest) - points[:, :, None], axis=3), nearest
 
 
@@ -140,8 +139,8 @@ class Reader:
 
     def __init__(self, X: Array, repeats: Sequence[Repeats]) -> None:
         self.X, (self.rows,) = X, in_sds(X, X)
-        self.distinct = np.stack([own.first for own in repeats]) == np.arange(X.shape[1])
-        self.rare = np.stack([own.count for own in repeats]) < policy.LEAST_ROWS
+        self.distinct = np.stack([part.first for part in repeats]) == np.arange(X.shape[1])
+        self.rare = np.stack([part.count for part in repeats]) < policy.LEAST_ROWS
         self.levels = np.sort(np.ascontiguousarray(T(self.rows)))
         counts = _level_counts(self.levels)
         # Values that never recur are on no scale that a reader could round to.
@@ -161,14 +160,14 @@ class Reader:
         """Which `points [K, M, D]` lead to a row that fewer than five rows share."""
         (points,) = in_sds(self.X, points)
         gaps, nearest = five_nearest(points, self.rows, self.distinct)
-        found = np.zeros(nearest.shape, bool)
+        guessed = np.zeros(nearest.shape, bool)
         if self.rounds.any():
             # A row that rounding gives is as near as any in every column, so among the nearest.
             offsets = np.abs(gathered(self.rows, nearest) - points[:, :, None])
-            found = (offsets <= self._to_a_level(points)[:, :, None] + _TIE).all(3)
-            found &= self.rounds[:, None, None]
-        found[..., 0] |= gaps[..., 0] < self.near_share[:, None] * gaps[..., -1]
-        return (found & gathered(self.rare, nearest)).any(2)
+            guessed = (offsets <= self._to_a_level(points)[:, :, None] + _TIE).all(3)
+            guessed &= self.rounds[:, None, None]
+        guessed[..., 0] |= gaps[..., 0] < self.near_share[:, None] * gaps[..., -1]
+        return (guessed & gathered(self.rare, nearest)).any(2)
 
     def _to_a_level(self, points: Array) -> Array:
         """How far each cell of `points` is from a value that its column takes."""
