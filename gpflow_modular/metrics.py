@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from gpflow.models import GPModel
 
-from .aliases import Array
+from .aliases import Array, Data, Inputs
 from .data.cells import as_array, as_numbers
 from .data.dataset import read_data
 from .data.tables import Table, as_table, check_alignment
@@ -17,7 +18,9 @@ from .prediction.predictor import Predictor
 __all__ = ["mae", "nlpd", "rmse"]
 
 
-def nlpd(model: Any, data: Any, variance: Any = None) -> float:
+def nlpd(
+    model: Predictor | GPModel | Inputs, data: Data | Inputs, variance: Inputs | None = None
+) -> float:
     """The negative log predictive density, in nats a row.
 
     Call `nlpd(model, (X, y))` for any module or GPflow model, or `nlpd(y, mean, variance)` for
@@ -25,29 +28,29 @@ def nlpd(model: Any, data: Any, variance: Any = None) -> float:
     """
     if hasattr(model, "predict_log_density"):
         X, Y = _rows(model, data)
-        own = (
+        log_density = (
             model.snapshot().log_density(X, Y)
             if isinstance(model, Predictor)
             else model.predict_log_density((X, Y))
         )
-        return -float(np.mean(own))
+        return -float(np.mean(log_density))
     if variance is None:
         raise ArgumentError("nlpd takes (model, data) or (y, mean, variance).")
     y, mean, var = _cells(model, data, variance)
     return float(np.mean(0.5 * (np.log(2 * np.pi * var) + (y - mean) ** 2 / var)))
 
 
-def rmse(y: Any, predicted: Any) -> float:
+def rmse(y: Inputs | Predictor | GPModel, predicted: Inputs | Data) -> float:
     """The root mean squared error of `(y, predicted)`, or of `(model, (X, y))`."""
     return float(np.sqrt(np.mean(_errors(y, predicted) ** 2)))
 
 
-def mae(y: Any, predicted: Any) -> float:
+def mae(y: Inputs | Predictor | GPModel, predicted: Inputs | Data) -> float:
     """The mean absolute error of `(y, predicted)`, or of `(model, (X, y))`."""
     return float(np.mean(np.abs(_errors(y, predicted))))
 
 
-def _errors(first: Any, second: Any) -> Array:
+def _errors(first: Any, second: Inputs | Data) -> Array:
     if hasattr(first, "predict_y"):
         X, Y = _rows(first, second)
         first, second = _as_predicted(first, Y), first.predict_y(X)[0]
@@ -55,17 +58,17 @@ def _errors(first: Any, second: Any) -> Array:
     return y - predicted
 
 
-def _as_predicted(model: Any, Y: Array) -> Array:
+def _as_predicted(model: GPModel, Y: Array) -> Array:
     """Targets in the columns of `predict_y`, where a class is 1 or 0 whatever its label."""
-    each = zip(output_likelihoods(model.likelihood, Y.shape[1]), Y.T[..., None])
-    return np.hstack([family_of(part).as_predicted(y) for part, y in each])
+    pairs = zip(output_likelihoods(model.likelihood, Y.shape[1]), Y.T[..., None])
+    return np.hstack([family_of(part).as_predicted(y) for part, y in pairs])
 
 
-def _rows(model: Any, data: Any) -> tuple[Array, Array]:
+def _rows(model: Predictor | GPModel, data: Any) -> tuple[Array, Array]:
     if isinstance(model, Predictor):
-        own = model.snapshot()
+        snapshot = model.snapshot()
         rows = read_data(
-            data, targets_of(own.structure.likelihoods), own.columns, own.outputs
+            data, targets_of(snapshot.structure.likelihoods), snapshot.columns, snapshot.outputs
         ).observed()
     else:
         rows = read_data(data, family_of(model.likelihood).targets).observed()
@@ -83,14 +86,14 @@ def _in_order_of(y: object, values: object) -> Array:
     return np.array([as_numbers(values.columns[d], "y") for d in order]).T
 
 
-def _cells(*arrays: Any) -> list[Array]:
+def _cells(*arrays: object) -> list[Array]:
     """The cells where the first array is observed. `[N]` and `[N, 1]` are the same shape."""
     tables = [as_table(array, "y") for array in arrays]
-    found = [_in_order_of(tables[0], own) for own in tables]
-    shapes = [array.shape[:-1] if array.shape[1:] == (1,) else array.shape for array in found]
+    ordered = [_in_order_of(tables[0], table) for table in tables]
+    shapes = [array.shape[:-1] if array.shape[1:] == (1,) else array.shape for array in ordered]
     if len(set(shapes)) > 1:
         raise DataError(f"The targets and predictions differ in shape: {shapes}.")
-    cells = [as_numbers(array.ravel(), "y") for array in found]
+    cells = [as_numbers(array.ravel(), "y") for array in ordered]
     if not (seen := ~np.isnan(cells[0])).any():
         raise DataError("There are no targets to score: y is empty or all NaN.")
-    return [own[seen] for own in cells]
+    return [values[seen] for values in cells]

@@ -3,16 +3,17 @@
 Matplotlib is the extra `plot`, and is imported only when something is drawn.
 """
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from .aliases import Array
+from .aliases import Array, Inputs
 from .data.inputs import read_inputs
 from .data.tables import Table, as_table
 from .errors import ArgumentError, listing
-from .evidence.evidence import as_modules
+from .evidence.evidence import Modules, as_modules
 from .evidence.module import FrozenModule
 from .likelihoods.stock import family_of
 from .models.meta import MetaGP
@@ -38,10 +39,10 @@ _MEASURES = {
 
 
 def plot_fit(
-    model: Any,
-    X: Any = None,
+    model: Predictor,
+    X: Inputs | None = None,
     *,
-    modules: Any = None,
+    modules: Modules | None = None,
     output: str | None = None,
     ax: "Axes | None" = None,
 ) -> "Axes":
@@ -70,7 +71,7 @@ def plot_fit(
     times = X is not None and _holds_times(X, snapshot)
     ax = _axes(ax)
 
-    def along(x: Array) -> Any:
+    def along(x: Array) -> Array | pd.DatetimeIndex:
         return pd.to_datetime(x, unit="s") if times else x
 
     named = len(modules) <= _MOST_NAMES and len(curves) == 1
@@ -78,8 +79,10 @@ def plot_fit(
         start, stop = max(module.Z.min(), low), min(module.Z.max(), high)
         if start <= stop:
             x = np.linspace(start, stop, 200)
-            own = module.predict(x)[curves].to_numpy()
-            lines = ax.plot(along(x), own, color=f"C{k if named else 0}", linewidth=3.5, alpha=0.6)
+            values = module.predict(x)[curves].to_numpy()
+            lines = ax.plot(
+                along(x), values, color=f"C{k if named else 0}", linewidth=3.5, alpha=0.6
+            )
             if named or k == 0:
                 lines[0].set_label(_text(module.name) if named else "modules")
 
@@ -101,7 +104,11 @@ def plot_fit(
 
 
 def plot_map(
-    model: Any, X: Any = None, *, column: str | None = None, ax: "Axes | None" = None
+    model: Predictor,
+    X: Inputs | None = None,
+    *,
+    column: str | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """One column of `model.predict` over the plane of a two-input model.
 
@@ -134,7 +141,7 @@ def plot_map(
     return ax
 
 
-def plot_correlation(model: Any, *, ax: "Axes | None" = None) -> "Axes":
+def plot_correlation(model: ModularSVGP, *, ax: "Axes | None" = None) -> "Axes":
     """`model.output_correlation()` as a grid of coloured, numbered cells."""
     if not isinstance(model, ModularSVGP):
         raise ArgumentError(f"model must be a MetaGP or ModularSVGP, not a {type(model).__name__}.")
@@ -151,7 +158,9 @@ def plot_correlation(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def plot_report(report: Any, *, column: str = "conflict", ax: "Axes | None" = None) -> "Axes":
+def plot_report(
+    report: MetaGP | pd.DataFrame, *, column: str = "conflict", ax: "Axes | None" = None
+) -> "Axes":
     """A bar for each of the modules that are highest in one column of the report.
 
     :param report: a `MetaGP`, or the table that its `report()` gave.
@@ -182,13 +191,13 @@ def _axes(ax: "Axes | None") -> "Axes":
     return pyplot.subplots(layout="constrained")[1]
 
 
-def _text(name: Any) -> str:
+def _text(name: object) -> str:
     """A name as it is: Matplotlib reads `$...$` as maths, and hides a label that starts in `_`."""
     text = str(name).replace("$", r"\$")
     return f" {text}" if text.startswith("_") else text
 
 
-def _snapshot(model: Any, inputs: int) -> Snapshot:
+def _snapshot(model: object, inputs: int) -> Snapshot:
     if not isinstance(model, Predictor):
         raise ArgumentError(
             f"model must be a MetaGP, ModularSVGP or FrozenModule, not a {type(model).__name__}. "
@@ -203,12 +212,14 @@ def _snapshot(model: Any, inputs: int) -> Snapshot:
     return snapshot
 
 
-def _check_choice(name: str, value: Any, choices: Any) -> None:
+def _check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise ArgumentError(f"{name} must be one of {listing(choices)}, not {value!r}.")
 
 
-def _extent(snapshot: Snapshot, X: Any, modules: list[FrozenModule]) -> tuple[Array, Array]:
+def _extent(
+    snapshot: Snapshot, X: Inputs | None, modules: list[FrozenModule]
+) -> tuple[Array, Array]:
     if X is None:
         points = np.concatenate([Z[0] for Z in snapshot.prior.Z] + [m.Z for m in modules])
     else:

@@ -1,21 +1,23 @@
 """The committee baselines, which keep every module and combine their predictions."""
 
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
-from ..aliases import Array
+from ..aliases import Array, Inputs
 from ..core.threads import computing
 from ..data.inputs import read_inputs
 from ..errors import ArgumentError, UnsupportedModelError
-from ..evidence.evidence import Evidence, as_modules
+from ..evidence.evidence import Evidence, Modules, as_modules
 from ..evidence.member import Member
 
 _METHODS = ("poe", "gpoe", "bcm", "rbcm")
 
 
 @computing()
-def ensemble_predict(modules: Any, X: Any, method: str) -> tuple[Array, Array]:
+def ensemble_predict(
+    modules: Modules, X: Inputs, method: Literal["poe", "gpoe", "bcm", "rbcm"]
+) -> tuple[Array, Array]:
     """The mean and variance of `y`, each `[N, 1]`, from a committee of single-output modules.
 
     With expert `k` predicting `N(m_k, v_k)` for `f` from a prior of variance `p_k`, the committee's
@@ -43,16 +45,20 @@ def ensemble_predict(modules: Any, X: Any, method: str) -> tuple[Array, Array]:
         (8, len(X))
     )
     for member in members:
-        mean, var, own_mean, own_var, own_noise = _expert(member, X, gaussian)
-        beta = 1.0 if method in ("poe", "bcm") else np.maximum(0.5 * np.log(own_var / var), 1e-12)
+        mean, var, expert_prior_mean, expert_prior_var, expert_noise = _expert(member, X, gaussian)
+        beta = (
+            1.0
+            if method in ("poe", "bcm")
+            else np.maximum(0.5 * np.log(expert_prior_var / var), 1e-12)
+        )
         total += beta
         precision += beta / var
         shift += beta * mean / var
-        noise += beta * own_noise / var
-        prior_precision += beta / own_var
-        prior_shift += beta * own_mean / own_var
-        prior_mean += own_mean / len(members)
-        prior_var += own_var / len(members)
+        noise += beta * expert_noise / var
+        prior_precision += beta / expert_prior_var
+        prior_shift += beta * expert_prior_mean / expert_prior_var
+        prior_mean += expert_prior_mean / len(members)
+        prior_var += expert_prior_var / len(members)
     noise /= precision
     if method == "gpoe":
         precision, shift = precision / total, shift / total

@@ -74,15 +74,20 @@ class _Sites:
         self.shared = Conditional.of(prior).functions
         self.size = prior.size * len(prior.Z)
         self.most_variance = [
-            policy.MOST_OWN_VARIANCE * np.median([w.kernel.variance for w in own.witnesses] or 0)
-            for own in snapshot.deviations
+            policy.MOST_OWN_VARIANCE
+            * np.median([w.kernel.variance for w in deviations.witnesses] or 0)
+            for deviations in snapshot.deviations
         ]
         alike: dict[tuple[tuple[int, int], ...], list[int]] = {}
         for k, site in enumerate(sites):
             alike.setdefault(tuple((j, len(w.site.Z)) for j, w in site.items()), []).append(k)
         # Runs of sites of one shape, each short enough to work on at once.
-        steps = ((own, max(2048 // sum(m for _, m in shape), 1)) for shape, own in alike.items())
-        self.groups = [own[i : i + step] for own, step in steps for i in range(0, len(own), step)]
+        steps = (
+            (places, max(2048 // sum(m for _, m in shape), 1)) for shape, places in alike.items()
+        )
+        self.groups = [
+            places[i : i + step] for places, step in steps for i in range(0, len(places), step)
+        ]
 
     def measure(self, kept: Array) -> Sequence[Array]:
         """Information, influence, offset, the unrepresented share and conflict, against `kept`."""
@@ -93,14 +98,14 @@ class _Sites:
             return A.T @ A, y @ A
 
         precision, shift = np.eye(self.size), np.zeros(self.size)
-        for own_precision, own_shift in each(sums, self.groups):
-            precision += own_precision
-            shift += own_shift
+        for group_precision, group_shift in each(sums, self.groups):
+            precision += group_precision
+            shift += group_shift
         root = invert_lower(cholesky(precision[None]))[0].T
         mean = root @ (shift @ root)
-        found = self._by_site(lambda group: self._left_out(group, root, mean, kept[group]))
+        measures = self._by_site(lambda group: self._left_out(group, root, mean, kept[group]))
         if not self.snapshot.deviations:
-            return list(found)
+            return list(measures)
         first = [next(iter(site.values())) for site in self.sites]
         variance = [
             w.learned_noise * (not w.flat) * (w.moments[1] + w.scatter.residual) for w in first
@@ -108,12 +113,12 @@ class _Sites:
         outputs, rows = np.array(
             [[next(iter(site)) for site in self.sites], [w.rows for w in first]]
         )
-        scores = conflict.against_spread(found[4:8:2], found[5:8:2], kept)
-        for own in (outputs == output for output in np.unique(outputs[kept])):
-            gains = conflict.against_gains(found[8, own], found[9, own], kept[own])
-            scales = conflict.against_scales(np.array(variance)[own], rows[own], kept[own])
-            scores[own] = np.max([scores[own], gains, scales], 0)
-        return *found[:4], scores
+        scores = conflict.against_spread(measures[4:8:2], measures[5:8:2], kept)
+        for alike in (outputs == output for output in np.unique(outputs[kept])):
+            gains = conflict.against_gains(measures[8, alike], measures[9, alike], kept[alike])
+            scales = conflict.against_scales(np.array(variance)[alike], rows[alike], kept[alike])
+            scores[alike] = np.max([scores[alike], gains, scales], 0)
+        return *measures[:4], scores
 
     def coarse(self) -> Array:
         """Whether a site's points are too few: by its residuals, or else by the meta's kernel."""
@@ -121,16 +126,18 @@ class _Sites:
         for function in range(len(self.shared)):
             places = [k for k, site in enumerate(self.sites) if function in site]
             if witnesses := [self.sites[k][function] for k in places]:
-                unseen = unresolved_shares(witnesses) * [own.scatter.residual for own in witnesses]
-                levels, variances = np.transpose([own.moments for own in witnesses])
+                unseen = unresolved_shares(witnesses) * [
+                    witness.scatter.residual for witness in witnesses
+                ]
+                levels, variances = np.transpose([witness.moments for witness in witnesses])
                 coarse[places] |= unseen > policy.COARSE_SHARE * (
                     unseen + variances.mean() + levels.var()
                 )
         return coarse
 
     def _by_site(self, of_group: Callable[[list[int]], Array]) -> Array:
-        found = np.concatenate(list(each(of_group, self.groups)), -1)
-        return found[..., np.argsort(np.concatenate(self.groups))]
+        by_group = np.concatenate(list(each(of_group, self.groups)), -1)
+        return by_group[..., np.argsort(np.concatenate(self.groups))]
 
     def _left_out(self, group: list[int], root: Array, mean: Array, kept: Array) -> Array:
         """:param root: `L⁻ᵀ` with `L Lᵀ` the precision of `v` given the sites that are kept."""
@@ -144,7 +151,7 @@ class _Sites:
         surprise, level = directions @ along[..., None], seen.level
         precision = (directions / inflation[:, None]) @ T(directions)
         first = precision @ level[..., :1]
-        found = [
+        measures = [
             0.5 * np.log(inflation).sum(1),
             np.sqrt(np.maximum(np.sum(leverage * along**2, 1), 0)),
             np.sum(first * surprise, (1, 2)) / (np.sum(first * level[..., :1], (1, 2)) + 1e-300),
@@ -153,15 +160,15 @@ class _Sites:
         if self.snapshot.deviations:
             level = level / (np.linalg.norm(level, axis=1, keepdims=True) + 1e-150)
             for deviation in level @ T(level), seen.local:
-                found += conflict.size_along(surprise, precision, deviation)
+                measures += conflict.size_along(surprise, precision, deviation)
             pull = (T(whitened) @ surprise)[..., 0] @ root.T
-            found += self._gains(group, mean - kept[:, None] * pull)
+            measures += self._gains(group, mean - kept[:, None] * pull)
         else:
             covariance = (directions * inflation[:, None]) @ T(directions) + seen.local
-            found.append(
+            measures.append(
                 conflict.against_noise(surprise, covariance, seen.A @ T(seen.A) + seen.local)
             )
-        return np.stack(found)
+        return np.stack(measures)
 
     def _gains(self, group: list[int], means: Array) -> tuple[Array, Array]:
         """The slope of each site's first function on the others' `means` of `v`, and its error."""
@@ -183,12 +190,14 @@ class _Sites:
         ends = np.cumsum([y.shape[1] for _, y, *_ in parts])
         A = np.zeros((len(group), ends[-1], len(prior.Z), prior.size))
         level, local = np.zeros((*A.shape[:2], len(parts))), np.zeros((*A.shape[:2], ends[-1]))
-        for i, (function, end, (R, y, features, own, _)) in enumerate(zip(functions, ends, parts)):
+        for i, (function, end, (R, y, features, covariance, _)) in enumerate(
+            zip(functions, ends, parts)
+        ):
             rows = slice(end - y.shape[1], end)
             A[:, rows, prior.latents_of([function])] = (R @ features).reshape(
                 *y.shape, -1, prior.size
             )
-            level[:, rows, i], local[:, rows, rows] = R.sum(2), R @ own @ T(R)
+            level[:, rows, i], local[:, rows, rows] = R.sum(2), R @ covariance @ T(R)
         y = np.concatenate([part[1] for part in parts], 1)
         represented, whole = np.sum([part[4] for part in parts], 0)
         return _Seen(
@@ -217,9 +226,9 @@ class _Sites:
         coarse, prior = np.zeros(len(group), bool), self.snapshot.prior
         for function in self.sites[group[0]]:
             witnesses = [self.sites[k][function] for k in group]
-            Z = np.stack([own.site.Z for own in witnesses])
+            Z = np.stack([witness.site.Z for witness in witnesses])
             unmeasured = np.array(
-                [own.own_noise is None or not own.scatter.echo for own in witnesses]
+                [witness.own_noise is None or not witness.scatter.echo for witness in witnesses]
             )
             if (size := Z.shape[1]) < 2 or not unmeasured.any():
                 continue
@@ -229,7 +238,11 @@ class _Sites:
             between = (Z + np.take_along_axis(Z, gaps.argmin(2)[..., None], 1)) / 2
             K = self.shared[function].covariance(np.concatenate([Z, between], 1))
             variance = prior.variances[0, function]
-            own = invert_lower(cholesky(K[:, :size, :size] + 1e-8 * variance * np.eye(size)))
-            stray = diagonal(K)[:, size:].sum(1) - np.sum((own @ K[:, :size, size:]) ** 2, (1, 2))
+            inverse_root = invert_lower(
+                cholesky(K[:, :size, :size] + 1e-8 * variance * np.eye(size))
+            )
+            stray = diagonal(K)[:, size:].sum(1) - np.sum(
+                (inverse_root @ K[:, :size, size:]) ** 2, (1, 2)
+            )
             coarse |= unmeasured & (stray / size > policy.COARSE_SHARE * variance)
         return coarse

@@ -1,12 +1,12 @@
 """Check the parts of a GP that a user passes to any entry point."""
 
-from typing import Any
-
 import gpflow
 import tensorflow_probability as tfp
-from gpflow import kernels
+from gpflow.functions import Function
+from gpflow.kernels import Kernel
+from gpflow.likelihoods import Likelihood
 
-from ..aliases import Array
+from ..aliases import Array, Inducing, Likelihoods
 from ..blueprints.describe import describe
 from ..core.kernels import check_mixing
 from ..core.structure import inducing_inputs
@@ -17,10 +17,12 @@ from ..likelihoods.heterogeneous import check_likelihood
 from ..likelihoods.levels import ROW_LEVELS, has_row_levels
 
 
-def check_parts(kernel: Any, mean_function: Any, likelihood: Any) -> Any:
+def check_parts(
+    kernel: Kernel | None, mean_function: Function | None, likelihood: Likelihoods | None
+) -> Likelihood | None:
     """Check the types of a GP's parts. Returns the likelihood, a list or dict of them as one."""
-    check_type("kernel", kernel, kernels.Kernel)
-    check_type("mean_function", mean_function, gpflow.functions.Function)
+    check_type("kernel", kernel, Kernel)
+    check_type("mean_function", mean_function, Function)
     if isinstance(likelihood, list | tuple | dict):
         likelihood = HeterogeneousLikelihood(likelihood)
     check_likelihood(likelihood)
@@ -36,10 +38,10 @@ def check_parts(kernel: Any, mean_function: Any, likelihood: Any) -> Any:
 
 def _check_underived(part: gpflow.Module) -> None:
     """Training sees a derived value as a constant, and would leave its variables as they are."""
-    sources: list[Any] = []
+    sources: list[gpflow.Parameter] = []
     describe(part, sources)
-    derived = (own for own in sources if type(own) is tfp.util.DeferredTensor)
-    if any(own.trainable_variables for own in derived):
+    derived = (source for source in sources if type(source) is tfp.util.DeferredTensor)
+    if any(tensor.trainable_variables for tensor in derived):
         raise UnsupportedModelError(
             f"This {type(part).__name__} holds a DeferredTensor of trainable variables, which "
             "cannot be trained here. Use a gpflow.Parameter, or train with GPflow and freeze."
@@ -47,7 +49,7 @@ def _check_underived(part: gpflow.Module) -> None:
 
 
 def read_inducing(
-    inducing: Any, count: int | None, columns: Columns | None
+    inducing: Inducing | None, count: int | None, columns: Columns | None
 ) -> tuple[Array | None, Columns | None]:
     """The options `inducing_variable` and `num_inducing`, as points and their columns."""
     check_count("num_inducing", count)

@@ -17,9 +17,9 @@ def stacked_inputs(sites: Sequence[Site]) -> tuple[Array, Array, Array]:
     """The inducing points of all sites, how many each has, and their sd in each, `[K, D]`."""
     Z, sizes = np.concatenate([site.Z for site in sites]), np.array([len(site.Z) for site in sites])
     starts = np.cumsum(sizes) - sizes
-    own = Z - np.repeat(Z[starts], sizes, 0)
-    own -= np.repeat(np.add.reduceat(own, starts) / sizes[:, None], sizes, 0)
-    return Z, sizes, np.sqrt(np.add.reduceat(own**2, starts) / sizes[:, None])
+    centred = Z - np.repeat(Z[starts], sizes, 0)
+    centred -= np.repeat(np.add.reduceat(centred, starts) / sizes[:, None], sizes, 0)
+    return Z, sizes, np.sqrt(np.add.reduceat(centred**2, starts) / sizes[:, None])
 
 
 def nearest(points: Array, centres: Array) -> Array:
@@ -111,8 +111,8 @@ def cluster_by_task(
         shares[np.argmax(mass / np.maximum(shares, 1e-12))] += 1
     centres = []
     for task in np.flatnonzero(shares):
-        own = labels.ravel() == task
-        arrays = points[None, own], weights[None, own], unit[None]
+        in_task = labels.ravel() == task
+        arrays = points[None, in_task], weights[None, in_task], unit[None]
         centres.append(cluster_rows(*arrays, shares[task], seed, least)[0])
         centres[-1][:, whole] = tasks[task]
     return np.concatenate(centres)

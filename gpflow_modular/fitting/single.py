@@ -57,11 +57,9 @@ class SingleFit:
         """
         paused, tolerance = self.gp.holding(held), np.array([slack * self.tolerance])
         self.problem.structure, starts = paused.structure, [self.gp.batched, *starts]
-        found = self.trainer.climb(
-            stage, self.problem, paused.tree, starts, hints, tolerance, steps
-        )
-        _check_finite(found.objective)
-        self.gp = self.gp.at(found.values)
+        best = self.trainer.climb(stage, self.problem, paused.tree, starts, hints, tolerance, steps)
+        _check_finite(best.objective)
+        self.gp = self.gp.at(best.values)
 
     def move_inducing(self, hints: Hints, steps: int | None = None) -> None:
         """The last stage, in which trainable inducing points move too."""
@@ -85,10 +83,8 @@ class SingleFit:
             stages = {"hyperparameters on a sample": data.sample(size)} | stages
         first = next(iter(stages.values()))
         X, Y = first.X[None], first.Y[None]
-        sizes, trend = (
-            Sizes.of_rows(structure.likelihoods, Moments.of(X, Y)),
-            Trend.of(Sums.of(X, Y)),
-        )
+        sizes = Sizes.of_rows(structure.likelihoods, Moments.of(X, Y))
+        trend = Trend.of(Sums.of(X, Y))
         sized = Starts(structure, given, sizes, trend, Created(), periods_in(structure, X, Y))
         starts = sized.usual(policy.scales_to_try(inducing, X.shape[2]))[1:]
         for stage, rows in stages.items():

@@ -1,9 +1,10 @@
 """Hand batches of work to the caller's executor or Dask client, or do them here."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
@@ -11,30 +12,38 @@ from ..core.threads import each
 from ..data.tables import is_lazy
 from ..errors import ArgumentError, DataError
 
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Result = TypeVar("Result")
+
 # How long to wait for a task before checking that its worker is alive.
 _CHECK_SECONDS = 0.5
 
 
-def remote_pieces(part: Any) -> list[Any]:
+def remote_pieces(part: object) -> list[Any]:
     """The Dask futures and delayed objects that a part is, or holds."""
     if isinstance(part, tuple | list | dict):
         inside = part.values() if isinstance(part, dict) else part
-        return [piece for own in inside for piece in remote_pieces(own)] if len(part) < 100 else []
+        return (
+            [piece for item in inside for piece in remote_pieces(item)] if len(part) < 100 else []
+        )
     return [part] if is_lazy(part) or type(part).__module__.startswith("distributed.") else []
 
 
 class Workers:
-    def __init__(self, executor: Any) -> None:
+    def __init__(self, executor: "Executor | Client | None") -> None:
         if executor is not None and not hasattr(executor, "submit"):
             raise ArgumentError(
                 "executor must be a concurrent.futures.Executor or a dask.distributed.Client, "
                 f"not a {type(executor).__name__}."
             )
-        self.executor, self.is_dask = executor, hasattr(executor, "who_has")
+        self.executor: Any = executor
+        self.is_dask = hasattr(executor, "who_has")
 
     def map(
-        self, function: Callable[..., Any], items: Sequence[Any], *shared: Any
-    ) -> Iterator[Any]:
+        self, function: Callable[..., Result], items: Sequence[object], *shared: object
+    ) -> Iterator[Result | Exception]:
         """`function(item, *shared)` for each item, in order. A task that failed gives its error."""
         if self.executor is None:
             yield from each(lambda item: _attempt(function, item, *shared), items)
@@ -47,18 +56,22 @@ class Workers:
             for task in tasks:
                 task.cancel()
 
-    def start(self, function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> list[Any]:
+    def start(
+        self, function: Callable[..., object], items: Sequence[object], *shared: object
+    ) -> list[Any]:
         """Submit the work. On Dask, results stay where they are made, and can be items in turn."""
         if self.is_dask:
             return [_DaskTask(self.executor, function, item, shared) for item in items]
         return [self.executor.submit(function, item, *shared) for item in items]
 
-    def is_remote(self, part: Any) -> bool:
+    def is_remote(self, part: object) -> bool:
         """Without a client, a Dask frame is computed where it is read, as any lazy frame is."""
         pieces = remote_pieces(part)
         return bool(pieces) if self.is_dask else not all(map(_is_frame, pieces))
 
-    def by_worker(self, parts: dict[Any, Any]) -> tuple[list[dict[Any, Any]], dict[Any, Exception]]:
+    def by_worker(
+        self, parts: dict[Hashable, object]
+    ) -> tuple[list[dict[Hashable, object]], dict[Hashable, Exception]]:
         """Compute lazy parts. Gives the parts as futures, grouped by worker, and the errors."""
         if not self.is_dask:
             raise ArgumentError(
@@ -73,13 +86,13 @@ class Workers:
         futures = {key: remote_pieces(part) for key, part in parts.items()}
         failures = {
             key: error
-            for key, own in futures.items()
-            for future in own
+            for key, pieces in futures.items()
+            for future in pieces
             if (error := _failure(future)) is not None
         }
-        firsts = {key: own[0] for key, own in futures.items() if key not in failures}
+        firsts = {key: pieces[0] for key, pieces in futures.items() if key not in failures}
         homes = self.executor.who_has(list(firsts.values()))
-        groups: dict[str, dict[Any, Any]] = defaultdict(dict)
+        groups: dict[str, dict[Hashable, object]] = defaultdict(dict)
         for key, first in firsts.items():
             groups[min(homes.get(first.key) or [""])][key] = parts[key]
         return list(groups.values()), failures
@@ -92,16 +105,20 @@ class _DaskTask:
     for a pinned task's dead worker, so such a task is submitted again.
     """
 
-    future: Any
+    future: "Future"
     homes: set[str]
 
     def __init__(
-        self, client: Any, function: Callable[..., Any], item: Any, shared: tuple[Any, ...]
+        self,
+        client: "Client",
+        function: Callable[..., object],
+        item: Any,
+        shared: tuple[object, ...],
     ) -> None:
         self.client, self.call, self.item = client, _Sealed((function, shared)), item
         self._submit()
 
-    def result(self) -> Any:
+    def result(self) -> object:
         patience = _CHECK_SECONDS
         while True:
             try:
@@ -123,7 +140,7 @@ class _DaskTask:
             item, self.homes = self.item.future, self.item.homes
         elif held := [future for part in self.item for future in remote_pieces(part)]:
             item = [part if remote_pieces(part) else _Sealed(part) for part in self.item]
-            self.homes = {min(own) for own in self.client.who_has(held).values() if own}
+            self.homes = {min(holders) for holders in self.client.who_has(held).values() if holders}
         else:
             item, self.homes = _Sealed(self.item), set()
         place = list(self.homes) or None
@@ -147,12 +164,12 @@ def _is_frame(piece: object) -> bool:
     return hasattr(type(piece), "map_partitions")
 
 
-def _as_delayed(part: Any) -> Any:
+def _as_delayed(part: Any) -> object:
     """A part as one task. A Dask frame goes by its partitions: `delayed` cannot take every one."""
     from dask import delayed
 
     if isinstance(part, dict):
-        return delayed({key: _as_delayed(own) for key, own in part.items()})
+        return delayed({key: _as_delayed(item) for key, item in part.items()})
     if isinstance(part, tuple | list) and remote_pieces(part):
         return delayed(tuple(map(_as_delayed, part)))
     if _is_frame(part):
@@ -160,7 +177,7 @@ def _as_delayed(part: Any) -> Any:
     return delayed(part) if is_lazy(part) else part
 
 
-def _failure(future: Any) -> Exception | None:
+def _failure(future: "Future") -> Exception | None:
     """Wait for a part's future, without fetching it."""
     error = future.exception()
     if future.cancelled():
@@ -168,16 +185,16 @@ def _failure(future: Any) -> Exception | None:
     return error
 
 
-def _unsealed(call: _Sealed, item: Any) -> Any:
+def _unsealed(call: _Sealed, item: object) -> object:
     function, shared = call.value
     return function(list(map(_opened, item)) if type(item) is list else _opened(item), *shared)
 
 
-def _opened(item: Any) -> Any:
+def _opened(item: object) -> object:
     return item.value if isinstance(item, _Sealed) else item
 
 
-def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+def _attempt(function: Callable[..., Result], *arguments: object) -> Result | Exception:
     try:
         return function(*arguments)
     except Exception as error:

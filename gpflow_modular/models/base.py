@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from gpflow.inducing_variables import InducingPoints, InducingVariables
+from gpflow.kernels import Kernel
 from gpflow.likelihoods import Likelihood
 from gpflow.posteriors import PrecomputeCacheType
 from tensorflow.autograph.experimental import do_not_convert
 
+from ..aliases import Data, Inducing, Likelihoods
 from ..core.kernels import correlation, mixing_weights
 from ..core.prior import Prior
 from ..core.threads import computing
@@ -53,20 +55,24 @@ class Notes:
 class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
     """All of `ModularSVGP` that only reads the parameters."""
 
-    num_data: Any
+    num_data: int | tf.Tensor | None
     # Only a meta-GP has any.
     _sites = DeviatingSites(())
 
     def __init__(
-        self, kernel: Any, likelihood: Any, inducing_variable: Any, **svgp_options: Any
+        self,
+        kernel: Kernel,
+        likelihood: Likelihoods,
+        inducing_variable: Inducing,
+        **svgp_options: Any,
     ) -> None:
         likelihood = check_parts(kernel, svgp_options.get("mean_function"), likelihood)
         if kernel is None or likelihood is None or inducing_variable is None:
             raise ArgumentError("ModularSVGP needs a kernel, a likelihood and inducing points.")
         Z, columns = read_inducing(inducing_variable, None, None)
         if not isinstance(inducing_variable, InducingVariables):
-            own = isinstance(inducing_variable, gpflow.Parameter | tf.Variable)
-            inducing_variable = InducingPoints(inducing_variable if own else Z)
+            is_variable = isinstance(inducing_variable, gpflow.Parameter | tf.Variable)
+            inducing_variable = InducingPoints(inducing_variable if is_variable else Z)
         latents = svgp_options.pop("num_latent_gps", None)
         if isinstance(kernel, gpflow.kernels.MultioutputKernel):
             if latents not in (None, kernel.num_latent_gps):
@@ -122,7 +128,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
     def _latent_snapshot(self) -> Snapshot:
         return self._cache.get("latent", self._latent_state, self.snapshot)
 
-    def _latent_state(self) -> tuple[Any, ...]:
+    def _latent_state(self) -> tuple[object, ...]:
         kernel, mean, _, *rest = self._parts()
         names = self._notes.columns.names, self._notes.outputs
         return kernel, mean, *rest, self.whiten, *names, self._sites
@@ -130,7 +136,9 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
     # GPflow's interface.
 
     @do_not_convert
-    def posterior(self, precompute_cache: Any = PrecomputeCacheType.TENSOR) -> ModularPosterior:
+    def posterior(
+        self, precompute_cache: PrecomputeCacheType | str | None = PrecomputeCacheType.TENSOR
+    ) -> ModularPosterior:
         if gpflow.default_float() is not np.float64 or self.q_mu.dtype != tf.float64:
             raise UnsupportedModelError(
                 "Bounds, gradients and full covariances need a default_float of float64. Call "
@@ -159,17 +167,19 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
         return gpflow.kullback_leiblers.gauss_kl(tf.stack(means, 1), tf.stack(roots))
 
     @do_not_convert
-    def elbo(self, data: Any) -> tf.Tensor:
+    def elbo(self, data: Data) -> tf.Tensor:
         return self._row_term(self._in_tensorflow()[0], data) - self.prior_kl()
 
-    def maximum_log_likelihood_objective(self, data: Any) -> tf.Tensor:
+    def maximum_log_likelihood_objective(self, data: Data) -> tf.Tensor:
         return self.elbo(data)
 
     @do_not_convert
-    def training_loss(self, data: Any) -> tf.Tensor:
+    def training_loss(self, data: Data) -> tf.Tensor:
         return -(self.elbo(data) + self.log_prior_density())
 
-    def training_loss_closure(self, data: Any, *, compile: bool = True) -> Callable[[], tf.Tensor]:
+    def training_loss_closure(
+        self, data: Data | tf.data.Iterator, *, compile: bool = True
+    ) -> Callable[[], tf.Tensor]:
         if isinstance(data, tf.data.Iterator):
             return super().training_loss_closure(data, compile=compile)
         live = data is None or any(isinstance(leaf, tf.Variable) for leaf in tf.nest.flatten(data))
@@ -180,7 +190,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
 
         return tf.function(closure, autograph=False) if compile else closure
 
-    def _row_term(self, graph: Graph, data: Any) -> tf.Tensor:
+    def _row_term(self, graph: Graph, data: Data) -> tf.Tensor:
         X, Y = self._tensors(data)
         likelihood, rows = self._likelihood_in_tensorflow(), tf.shape(X)[0]
         if Y.shape[1] == 1:  # NaN is "not observed"
@@ -196,7 +206,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
     def _in_tensorflow(self) -> tuple[Graph, Likelihood]:
         return self.posterior(None).graph(), self.likelihood
 
-    def _likelihood_in_tensorflow(self) -> Any:
+    def _likelihood_in_tensorflow(self) -> Likelihood:
         parts = self._schema()[2]
         # One likelihood over several columns must skip their holes too, unless it tells them apart.
         same = len(parts) > 1 and parts[0] is self.likelihood
@@ -215,7 +225,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
         for covariance in gp.structure.covariances:
             covariance.check(gp.batched, self._notes.columns.count)
 
-    def _schema(self) -> tuple[Columns, tuple[str, ...] | None, list[Any]]:
+    def _schema(self) -> tuple[Columns, tuple[str, ...] | None, list[Likelihood]]:
         W = mixing_weights(self.kernel)
         functions = self.q_mu.shape[1] if W is None else W.shape[0]
         return (
@@ -238,7 +248,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
         self.q_mu, self.q_sqrt = q_mu, q_sqrt
         self._notes, self._cache = notes, Cache()
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         return {
             "outputs": {n: type(part).__name__ for n, part in zip(self.outputs, self._schema()[2])},
             "inputs": self.columns or self._notes.columns.count,

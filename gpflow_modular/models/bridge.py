@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gpflow
 import numpy as np
@@ -108,9 +108,13 @@ def inducing_points_at(Z: Array) -> InducingPoints:
     return InducingPoints(gpflow.Parameter(Z, dtype=np.float64))
 
 
-def with_defaults(likelihood: Any, outputs: Sequence[str], sketches: Mapping[str, Any]) -> Any:
+def with_defaults(
+    likelihood: Likelihood, outputs: Sequence[str], sketches: Mapping[str, Likelihood]
+) -> Likelihood:
     """`likelihood`, in which each output named in `sketches` has that one, built."""
-    built = {name: (own := describe(part)).build(own.tree) for name, part in sketches.items()}
+    built = {
+        name: (blueprint := describe(part)).build(blueprint.tree) for name, part in sketches.items()
+    }
     if not isinstance(likelihood, HeterogeneousLikelihood):
         return built.get(outputs[0], likelihood)
     if built:  # a new list, as TensorFlow will not checkpoint one that was changed in place
@@ -120,17 +124,17 @@ def with_defaults(likelihood: Any, outputs: Sequence[str], sketches: Mapping[str
 
 
 def assign_alike(
-    likelihood: Any, outputs: Sequence[str], sketches: Mapping[str, Any]
-) -> dict[str, Any]:
+    likelihood: Likelihood, outputs: Sequence[str], sketches: Mapping[str, Likelihood]
+) -> dict[str, Likelihood]:
     """Assign each sketch's values to its output's parameters. Returns those of another form."""
     others = {}
     for name, part in zip(outputs, output_likelihoods(likelihood, len(outputs))):
         if name not in sketches:
             continue
-        parameters: list[Any] = []
+        parameters: list[gpflow.Parameter] = []
         old, new = describe(part, parameters).values, describe(sketches[name]).values
         same = [value.shape for value in old] == [value.shape for value in new]
-        if same and all(isinstance(own, gpflow.Parameter) for own in parameters):
+        if same and all(isinstance(source, gpflow.Parameter) for source in parameters):
             for parameter, value in zip(parameters, new):
                 parameter.assign(value)
         else:
@@ -138,14 +142,16 @@ def assign_alike(
     return others
 
 
-def inducing_for(kernel: Any, inducing: InducingVariables) -> InducingVariables:
+def inducing_for(kernel: Kernel, inducing: InducingVariables) -> InducingVariables:
     """Plain inducing points are shared among the latents of a multi-output kernel."""
     several = isinstance(kernel, gpflow.kernels.MultioutputKernel)
     plain = isinstance(inducing, InducingPoints)
     return SharedIndependentInducingVariables(inducing) if several and plain else inducing
 
 
-def likelihood_sketches(gp: Spec, outputs: Sequence[str], names: Collection[str]) -> dict[str, Any]:
+def likelihood_sketches(
+    gp: Spec, outputs: Sequence[str], names: Collection[str]
+) -> dict[str, Likelihood]:
     """The likelihoods of some outputs."""
-    each = zip(outputs, gp.structure.outputs)
-    return {name: gp.sketch(output.node) for name, output in each if name in names}
+    pairs = zip(outputs, gp.structure.outputs)
+    return {name: gp.sketch(output.node) for name, output in pairs if name in names}

@@ -34,13 +34,15 @@ class Learned(tf.train.experimental.PythonState):
         spreads, by_rows, levels, noise, patches = json.loads(text)
         plan, gp = self.meta._plan, self.meta._parts().spec()
         deviating = bool(spreads) or plan.spreads is not None
-        for own in plan, plan.without_new():
-            counts = {name: len(own.evidence.witnesses(name)) for name in own.evidence.members}
+        for candidate in plan, plan.without_new():
+            counts = {
+                name: len(candidate.evidence.witnesses(name)) for name in candidate.evidence.members
+            }
             if counts == {name: len(rows) for name, rows in levels}:
                 arrays = [(name, np.array(rows)) for name, rows in levels]
-                evidence, scales = own.evidence, own.evidence.scales
+                evidence, scales = candidate.evidence, candidate.evidence.scales
                 evidence = Evidence.restored(evidence.modules, evidence.columns, arrays, scales)
-                plan = replace(own, evidence=evidence)
+                plan = replace(candidate, evidence=evidence)
                 break
         else:
             if spreads:
@@ -57,8 +59,8 @@ class Learned(tf.train.experimental.PythonState):
         outputs = zip(plan.outputs, gp.structure.outputs)
         local = [
             name
-            for name, own in outputs
-            if holds(own.node, LocalNoise) or holds(own.node, SiteNoise)
+            for name, output in outputs
+            if holds(output.node, LocalNoise) or holds(output.node, SiteNoise)
         ]
         self.meta._take_noise(gp, [name for name in local if name in self.meta._plan.default_noise])
         self.meta._take_plan(plan)

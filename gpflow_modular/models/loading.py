@@ -32,7 +32,7 @@ def load(path: PathLike) -> FrozenModule | ModularSVGP | MetaGP:
 
 def _try_out(model: Predictor) -> None:
     """A checksum shows that a file is as it was written, but not that its parts fit together."""
-    own = replace(model.snapshot())  # a copy, so that what it caches is let go
-    check_labels(own)
-    if not np.isfinite(own.predict_y(own.gp.Z[:1])).all():
+    snapshot = replace(model.snapshot())  # a copy, so that what it caches is let go
+    check_labels(snapshot)
+    if not np.isfinite(snapshot.predict_y(snapshot.gp.Z[:1])).all():
         raise ValueError("its predictions are not finite")

@@ -1,14 +1,17 @@
 """The pyramid: meta-GPs of frozen meta-GPs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import gpflow
 import numpy as np
+from gpflow.functions import Function
+from gpflow.kernels import Kernel
 
 from .. import policy
-from ..aliases import Array
+from ..aliases import Array, Inducing, Likelihoods
 from ..blueprints.blueprint import Blueprint
 from ..blueprints.describe import describe
 from ..core.threads import computing
@@ -16,7 +19,7 @@ from ..data.inputs import Columns
 from ..data.partition import halved
 from ..display import progress
 from ..errors import check_count, check_options
-from ..evidence.evidence import Evidence, as_modules
+from ..evidence.evidence import Evidence, Modules, as_modules
 from ..evidence.module import FrozenModule
 from ..fitting.meta.deviations import learn_deviations
 from ..fitting.meta.plan import best_posterior, with_default_noise
@@ -29,8 +32,30 @@ from ..freezing.freeze import freeze_evidence
 from ..prediction.snapshot import Snapshot
 from .meta import MetaGP
 
+if TYPE_CHECKING:
+    from distributed import Client
 
-def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_options: Any) -> MetaGP:
+
+class MetaOptions(TypedDict, total=False):
+    """The keywords of `MetaGP`."""
+
+    kernel: Kernel | None
+    likelihood: Likelihoods | None
+    mean_function: Function | None
+    num_inducing: int | None
+    inducing_variable: Inducing | None
+    num_latent_gps: int | None
+    num_data: int | None
+    deviations: bool
+
+
+def merge(
+    modules: Modules,
+    *,
+    fan_in: int = 64,
+    executor: "Executor | Client | None" = None,
+    **meta_options: Unpack[MetaOptions],
+) -> MetaGP:
     """Merge modules that are near each other, `fan_in` at a time, up to one fitted `MetaGP`.
 
     The top meta-GP holds frozen meta-GPs, so single modules can no longer be removed from it. If
@@ -68,7 +93,7 @@ def merge(modules: Any, *, fan_in: int = 64, executor: Any = None, **meta_option
 
 
 @computing()
-def _decide(evidence: Evidence, options: dict[str, Any]) -> tuple[bool, tuple[str, ...] | None]:
+def _decide(evidence: Evidence, options: Mapping[str, Any]) -> tuple[bool, tuple[str, ...] | None]:
     """Whether the flat merge keeps deviations, and the outputs whose sites it weighs by rows."""
     options = {name: value for name, value in options.items() if name != "num_data"}
     if options.get("deviations", True) is False:
@@ -122,4 +147,4 @@ def _neighbours(
     extent = high.max(0) - low.min(0)
     centres = np.round((low + high - 2 * low.min(0)) / np.where(extent > 0, extent, 1), 9)
 
-    return [[modules[k] for k in own] for own in halved(centres, -(-len(modules) // fan_in))]
+    return [[modules[k] for k in group] for group in halved(centres, -(-len(modules) // fan_in))]

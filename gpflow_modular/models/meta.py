@@ -2,19 +2,21 @@
 
 import warnings
 from dataclasses import replace
-from typing import Any
 
 import gpflow
 import pandas as pd
+from gpflow.functions import Function
 from gpflow.inducing_variables import InducingVariables
+from gpflow.kernels import Kernel
 
 from .. import policy
+from ..aliases import Data, Inducing, Likelihoods
 from ..core.statistics import Statistics
 from ..core.threads import computing
 from ..data.dataset import Dataset
 from ..diagnostics.report import report
 from ..errors import IncompatibleModulesError, WithheldRowsWarning, check_count, listing
-from ..evidence.evidence import Evidence, as_modules
+from ..evidence.evidence import Evidence, Modules, as_modules
 from ..evidence.module import FrozenModule
 from ..fitting.meta.fit import fit_meta, restarted
 from ..fitting.meta.inducing import place, reaches
@@ -49,13 +51,13 @@ class MetaGP(PlannedSVGP):
     @computing()
     def __init__(
         self,
-        modules: Any,
+        modules: Modules | Evidence,
         *,
-        kernel: Any = None,
-        likelihood: Any = None,
-        mean_function: Any = None,
+        kernel: Kernel | None = None,
+        likelihood: Likelihoods | None = None,
+        mean_function: Function | None = None,
         num_inducing: int | None = None,
-        inducing_variable: Any = None,
+        inducing_variable: Inducing | None = None,
         num_latent_gps: int | None = None,
         num_data: int | None = None,
         deviations: bool = True,
@@ -76,12 +78,12 @@ class MetaGP(PlannedSVGP):
         if not isinstance(inducing_variable, InducingVariables):
             inducing_variable = inducing_points_at(gp.Z)
         sums = evidence_sums(plan.evidence, plan, gp)
-        own = dict(zip(plan.outputs, output_likelihoods(likelihood, len(plan.outputs))))
+        by_name = dict(zip(plan.outputs, output_likelihoods(likelihood, len(plan.outputs))))
         parts = Parts(
             kernel,
             mean_function or gp.build(gp.structure.mean_node),
             with_defaults(
-                likelihood, plan.outputs, {name: own[name] for name in plan.default_noise}
+                likelihood, plan.outputs, {name: by_name[name] for name in plan.default_noise}
             ),
             inducing_for(kernel, inducing_variable),
             *q_parameters(best_posterior(plan, gp, sums)),
@@ -97,7 +99,7 @@ class MetaGP(PlannedSVGP):
 
     def fit(
         self,
-        data: Any = None,
+        data: Data | None = None,
         *,
         maxiter: int = policy.MODEL_STEPS,
         batch_size: int | None = None,
@@ -119,7 +121,7 @@ class MetaGP(PlannedSVGP):
         return self._predictor(None)
 
     @computing()
-    def add(self, modules: Any) -> "MetaGP":
+    def add(self, modules: Modules) -> "MetaGP":
         """A new meta-GP with these modules too, and `q` solved again at the same kernel.
 
         A default `Z*` moves only if it would miss them.
@@ -184,7 +186,7 @@ class MetaGP(PlannedSVGP):
 
     def _fit(
         self,
-        data: Any,
+        data: Data | None,
         deviate: bool,
         maxiter: int = policy.MODEL_STEPS,
         batch_size: int | None = None,
@@ -231,9 +233,11 @@ class MetaGP(PlannedSVGP):
         risks = self.disclosure_risks()
         return SitePredictor.of(name, self.snapshot(), self._present_plan(), risks)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         plan = self._plan
-        rows, new = (sum(m.num_data or 0 for m in own) for own in (plan.modules, plan.new_modules))
+        rows, new = (
+            sum(m.num_data or 0 for m in group) for group in (plan.modules, plan.new_modules)
+        )
         facts = {"modules": len(plan.modules), "rows": rows} | ({"new_rows": new} if new else {})
         return facts | super()._facts() | {"deviations": plan.spreads is not None}
 

@@ -4,10 +4,13 @@ from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
-import gpflow
 import tensorflow as tf
+from gpflow.functions import Function
+from gpflow.kernels import Kernel
+from gpflow.likelihoods import Likelihood
 from tensorflow.autograph.experimental import do_not_convert
 
+from ..aliases import Data
 from ..blueprints.internals import PartlySaved, is_taped
 from ..core.posterior import Posterior
 from ..core.spec import Spec
@@ -50,9 +53,9 @@ _TRAINED_OUTSIDE = Risk(
 class _Made:
     """The objects and values that a plan was made for."""
 
-    kernel: Any
-    mean: Any
-    likelihood: Any
+    kernel: Kernel
+    mean: Function
+    likelihood: Likelihood
     inducing: bytes
     noise: list[bytes]
 
@@ -60,7 +63,7 @@ class _Made:
 class PlannedSVGP(PartlySaved, ModularSVGP):
     """All of `MetaGP` that reads or replaces its plan: its bound, its risks and its files."""
 
-    likelihood: gpflow.likelihoods.Likelihood
+    likelihood: Likelihood
     # A graph that holds rows can train on them at any later time.
     _traced_rows = False
     # Whether any graph holds the sites as they are weighed now.
@@ -73,7 +76,7 @@ class PlannedSVGP(PartlySaved, ModularSVGP):
         return (*self._plan.risks(), *[_TAINTED] * self._plan.tainted, *outside)
 
     @do_not_convert
-    def elbo(self, data: Any = None) -> tf.Tensor:
+    def elbo(self, data: Data | None = None) -> tf.Tensor:
         """`Σ_k E_q[log t_k] + Σ_n E_q[log p(y_n | f_n)] − KL[q ‖ p]`; `n` runs over `data`."""
         graph = self._in_tensorflow()[0]
         bound = self._module_term(graph) - self.prior_kl()
@@ -86,15 +89,15 @@ class PlannedSVGP(PartlySaved, ModularSVGP):
         self._traced_rows |= not tf.executing_eagerly()
         return bound + self._row_term(graph, data)
 
-    def maximum_log_likelihood_objective(self, data: Any = None) -> tf.Tensor:
+    def maximum_log_likelihood_objective(self, data: Data | None = None) -> tf.Tensor:
         return self.elbo(data)
 
     @do_not_convert
-    def training_loss(self, data: Any = None) -> tf.Tensor:
+    def training_loss(self, data: Data | None = None) -> tf.Tensor:
         return super().training_loss(data)
 
     def training_loss_closure(
-        self, data: Any = None, *, compile: bool = True
+        self, data: Data | tf.data.Iterator | None = None, *, compile: bool = True
     ) -> Callable[[], tf.Tensor]:
         closure = super().training_loss_closure(data, compile=False)
         if not compile:
@@ -157,15 +160,17 @@ class PlannedSVGP(PartlySaved, ModularSVGP):
 
     def _noise_bytes(self, plan: Plan) -> list[bytes]:
         defaults = [
-            own for name, own in zip(plan.outputs, self._schema()[2]) if name in plan.default_noise
+            part
+            for name, part in zip(plan.outputs, self._schema()[2])
+            if name in plan.default_noise
         ]
-        trainable = bytes([any(own.trainable_variables for own in defaults)])
+        trainable = bytes([any(part.trainable_variables for part in defaults)])
         return [trainable, *(mark for mark in fingerprint(defaults) if isinstance(mark, bytes))]
 
     def _sums(self, make: Callable[[], Statistics]) -> Statistics:
         """The sites' part of the closed form, which holds while the prior and the plan do."""
 
-        def sources() -> tuple[Any, ...]:
+        def sources() -> tuple[object, ...]:
             return self.kernel, self.mean_function, self.inducing_variable, self._plan.evidence
 
         return self._cache.get("sums", sources, make)
@@ -176,22 +181,22 @@ class PlannedSVGP(PartlySaved, ModularSVGP):
             plan, gp = self._plan.without_new(), self._parts().spec()
             if plan.spreads is None:
                 return plan.evidence.blocks(gp.structure, self.outputs, 1)
-            own = {witness for each in plan.witnesses(gp) for witness in each}
+            kept = {witness for witnesses in plan.witnesses(gp) for witness in witnesses}
             return panels_of(
-                self._plan.among(self._sites.deviations, gp, own), 1
+                self._plan.among(self._sites.deviations, gp, kept), 1
             ), plan.evidence.constant()
 
         with tf.init_scope():
             blocks, constant = self._cache.get("blocks", lambda: self._sites, make)
         functions = graph.conditional.functions
         if deviations := self._sites.deviations:
-            each = (
+            terms = (
                 expected_log_site(functions[b.function], deviations[b.function].spread, b.stack)
                 for b in blocks
             )
         else:
-            each = (functions[b.function].expected_log_site(b.site[0]) for b in blocks)
-        return constant + sum(each)
+            terms = (functions[b.function].expected_log_site(b.site[0]) for b in blocks)
+        return constant + sum(terms)
 
     def _trained_outside(self) -> bool:
         return (self._taped_rows or self._traced_rows) and not self._is_as_checked()

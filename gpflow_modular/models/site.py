@@ -1,7 +1,6 @@
 """A meta-GP's prediction for one of its sites, or for a site that it has not met."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ..fitting.meta.noise import default_likelihood
 from ..fitting.meta.plan import Plan, with_likelihoods
@@ -26,7 +25,7 @@ class SitePredictor(FixedPredictor):
     ) -> "SitePredictor":
         """For an output that the site did not measure, it is a new one."""
         members = {} if name is None else plan.evidence.of_site(name)
-        witnesses = {w for member in members.values() for own in member.witnesses for w in own}
+        witnesses = {w for member in members.values() for group in member.witnesses for w in group}
         parts = {
             output: default_likelihood(
                 [members[output]] if output in members else everyone,
@@ -41,6 +40,6 @@ class SitePredictor(FixedPredictor):
         deviations = plan.among(whole.deviations, whole.gp, witnesses)
         return cls(name, replace(whole, gp=gp, deviations=deviations), risks)
 
-    def _facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, object]:
         inputs = self.columns or self.source.columns.count
         return {"site": self.name or "a new one", "outputs": self.outputs, "inputs": inputs}

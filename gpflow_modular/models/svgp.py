@@ -11,7 +11,7 @@ import pandas as pd
 import tensorflow as tf
 
 from .. import policy
-from ..aliases import PathLike
+from ..aliases import Data, PathLike
 from ..blueprints.describe import describe
 from ..core.posterior import Posterior
 from ..core.prior import Prior
@@ -55,7 +55,7 @@ class ModularSVGP(BaseSVGP):
 
     def fit(
         self,
-        data: Any,
+        data: Data,
         *,
         maxiter: int = policy.MODEL_STEPS,
         batch_size: int | None = None,
@@ -88,7 +88,7 @@ class ModularSVGP(BaseSVGP):
         """A row for each stage of the last `fit`. A model that was loaded or derived has none."""
         return pd.DataFrame(self._log.stages, columns=Stage._fields)
 
-    def freeze(self, data: Any = None, **options: Any) -> FrozenModule:
+    def freeze(self, data: Data | None = None, **options: Any) -> FrozenModule:
         """`gpflow_modular.freeze(self, data, **options)`."""
         return freeze(self, data, **options)
 
@@ -102,7 +102,7 @@ class ModularSVGP(BaseSVGP):
         self.snapshot().check_finite()
         write_file(path, self.record())
 
-    def _read(self, data: Any) -> Dataset:
+    def _read(self, data: Data) -> Dataset:
         columns, outputs, likelihoods = self._schema()
         return read_data(data, targets_of(likelihoods), columns, outputs).observed()
 

@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any
+from types import UnionType
+from typing import Any, TypeVar
 
 import gpflow
 import numpy as np
@@ -11,38 +12,40 @@ import tensorflow as tf
 
 from ..blueprints.internals import attributes
 
+Made = TypeVar("Made")
 
-def fingerprint(item: Any, marks: list[Any] | None = None) -> list[Any]:
+
+def fingerprint(item: Any, marks: list[object] | None = None) -> list[object]:
     """A list that is equal for two calls only if nothing below `item` has changed between them."""
     marks = [] if marks is None else marks
     _marker(item.__class__)(item, marks)
     return marks
 
 
-def _mark_parameter(parameter: gpflow.Parameter, marks: list[Any]) -> None:
+def _mark_parameter(parameter: gpflow.Parameter, marks: list[object]) -> None:
     marks.append(id(parameter.bijector))
     _mark_variable(parameter.unconstrained_variable, marks)
 
 
-def _mark_variable(variable: tf.Variable, marks: list[Any]) -> None:
+def _mark_variable(variable: tf.Variable, marks: list[object]) -> None:
     # A quarter of the time that `variable.numpy()` takes.
     value = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
     marks.append(bytes(memoryview(value)))
 
 
-def _mark_each(items: Iterable[Any], marks: list[Any]) -> None:
+def _mark_each(items: Iterable[Any], marks: list[object]) -> None:
     for item in items:
         _marker(item.__class__)(item, marks)
 
 
-def _mark_module(module: tf.Module, marks: list[Any]) -> None:
+def _mark_module(module: tf.Module, marks: list[object]) -> None:
     marks.append(type(module))
     _mark_each(attributes(module).values(), marks)
 
 
 @cache
-def _marker(cls: type) -> Callable[[Any, list[Any]], None]:
-    markers: list[tuple[Any, Any]] = [
+def _marker(cls: type) -> Callable[..., None]:
+    markers: list[tuple[type | UnionType, Callable[..., None]]] = [
         (int | float | str | slice, lambda item, marks: marks.append(item)),
         (gpflow.Parameter, _mark_parameter),
         (tf.Variable, _mark_variable),
@@ -53,7 +56,7 @@ def _marker(cls: type) -> Callable[[Any, list[Any]], None]:
     return next((marker for kinds, marker in markers if issubclass(cls, kinds)), _mark_other)
 
 
-def _mark_other(item: Any, marks: list[Any]) -> None:
+def _mark_other(item: object, marks: list[object]) -> None:
     # TensorFlow's proxies for tuples and dicts only show what they are to isinstance.
     if isinstance(item, list | tuple | dict):
         _mark_each(item.values() if isinstance(item, dict) else item, marks)
@@ -65,14 +68,14 @@ class Cache:
     """Values that hold while their sources are unchanged. Copies and pickles start empty."""
 
     def __init__(self) -> None:
-        self._entries: dict[str, tuple[list[Any], Any]] = {}
+        self._entries: dict[str, tuple[list[object], Any]] = {}
         # Held while several parameters change together, so that no reader sees only some.
         self.lock = threading.RLock()
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type["Cache"], tuple[()]]:
         return Cache, ()
 
-    def get(self, key: str, sources: Callable[[], Any], make: Callable[[], Any]) -> Any:
+    def get(self, key: str, sources: Callable[[], object], make: Callable[[], Made]) -> Made:
         with self.lock:
             marks, entry = fingerprint(sources()), self._entries.get(key)
             if entry is None or entry[0] != marks:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gpflow import functions, kernels
+from gpflow.functions import Function
+from gpflow.kernels import Kernel
+from gpflow.likelihoods import Likelihood
 
 from ...blueprints.tree import POSITIVE, Node, Slot, Tree, map_slots, slots_of
 from ...core.covariance import PROFILES
@@ -22,8 +25,8 @@ from .noise import default_likelihood
 
 
 def outputs_and_likelihood(
-    evidence: Evidence, given: Any, add_white: bool
-) -> tuple[tuple[str, ...], Any, tuple[str, ...]]:
+    evidence: Evidence, given: Likelihood | None, add_white: bool
+) -> tuple[tuple[str, ...], Likelihood, tuple[str, ...]]:
     """The outputs in order, their likelihood, and the outputs for which that is a default.
 
     A likelihood with names may leave out outputs of the modules, and may add new ones.
@@ -48,12 +51,12 @@ def outputs_and_likelihood(
     return tuple(by_name), given, ()
 
 
-def joined(parts: dict[str, Any]) -> Any:
+def joined(parts: dict[str, Likelihood]) -> Likelihood:
     return HeterogeneousLikelihood(parts) if len(parts) > 1 else next(iter(parts.values()))
 
 
 def functions_of(
-    evidence: Evidence, outputs: Sequence[str], likelihoods: Sequence[Any]
+    evidence: Evidence, outputs: Sequence[str], likelihoods: Sequence[Likelihood]
 ) -> list[tuple[list[Member], int]]:
     """For each function: the members that speak of it, and its place within their output."""
     return [
@@ -64,42 +67,44 @@ def functions_of(
 
 
 def kernel_for(
-    each: Sequence[tuple[list[Member], int]], sizes: Sizes, inputs: int, latents: int | None
-) -> tuple[Any, list[int]]:
+    by_function: Sequence[tuple[list[Member], int]], sizes: Sizes, inputs: int, latents: int | None
+) -> tuple[Kernel, list[int]]:
     """A sketch of the kernel, and which of its latents are copies that need no sizing.
 
     With several functions, each starts with a latent of its own: sharing is for `fit` to find.
     """
-    count = latents or len(each)
-    own = [
-        _latent(*each[q % len(each)], inputs) if q < len(each) else (default_kernel(inputs), False)
+    count = latents or len(by_function)
+    sketches = [
+        _latent(*by_function[q % len(by_function)], inputs)
+        if q < len(by_function)
+        else (default_kernel(inputs), False)
         for q in range(count)
     ]
-    copies = [q for q, (_, copied) in enumerate(own) if copied]
-    if len(each) == count == 1:
-        return own[0][0], copies
-    loadings = np.eye(len(each), count)
-    if count != len(each):  # any start will do that is nowhere zero and has full rank
-        loadings += 0.3 * np.cos(1 + np.outer(np.arange(len(each)), 1 + np.arange(count)))
+    copies = [q for q, (_, copied) in enumerate(sketches) if copied]
+    if len(by_function) == count == 1:
+        return sketches[0][0], copies
+    loadings = np.eye(len(by_function), count)
+    if count != len(by_function):  # any start will do that is nowhere zero and has full rank
+        loadings += 0.3 * np.cos(1 + np.outer(np.arange(len(by_function)), 1 + np.arange(count)))
     sd = np.sqrt(sizes.variance[0])
-    W = loadings * sd[:, None] / sd[np.arange(count) % len(each)]
-    return mixed([kernel for kernel, _ in own], W), copies
+    W = loadings * sd[:, None] / sd[np.arange(count) % len(by_function)]
+    return mixed([kernel for kernel, _ in sketches], W), copies
 
 
-def mean_for(each: Sequence[tuple[list[Member], int]]) -> tuple[Any, bool]:
+def mean_for(by_function: Sequence[tuple[list[Member], int]]) -> tuple[Function, bool]:
     """A sketch of the mean, and whether it is a copy that needs no sizing."""
-    members = [member for own, _ in each for member in own]
+    members = [member for group, _ in by_function for member in group]
     nodes = [member.module.source.structure.mean_node for member in members]
-    if all(own for own, _ in each) and all(node.cls is functions.Zero for node in nodes):
-        return functions.Zero(len(each)), True
-    single = len(each) == 1 and all(len(member.module.sites) == 1 for member in members)
+    if all(group for group, _ in by_function) and all(node.cls is functions.Zero for node in nodes):
+        return functions.Zero(len(by_function)), True
+    single = len(by_function) == 1 and all(len(member.module.sites) == 1 for member in members)
     agreed = _agreed(members, nodes) if single else None
     if agreed and (agreed.is_set or nodes[0].cls is not functions.Constant):
         return agreed.sketch, True
-    return default_mean(len(each)), False
+    return default_mean(len(by_function)), False
 
 
-def _latent(members: list[Member], offset: int, inputs: int) -> tuple[Any, bool]:
+def _latent(members: list[Member], offset: int, inputs: int) -> tuple[Kernel, bool]:
     structures = [member.module.source.structure for member in members]
     nodes = [
         _smooth(s.latents[m.output.functions.start + offset])
@@ -120,7 +125,7 @@ def _latent(members: list[Member], offset: int, inputs: int) -> tuple[Any, bool]
 class _Agreed(NamedTuple):
     """The largest module's kernel or mean, with the settings that all modules gave theirs."""
 
-    sketch: Any
+    sketch: Kernel | Function
     # Whether they all have its values too, or all held, bounded or put a prior on any of them.
     is_set: bool
 
@@ -131,20 +136,20 @@ def _agreed(members: Sequence[Member], nodes: Sequence[Node]) -> _Agreed | None:
     in_order = [(member, node) for member, node in pairs if not member.order]
     if not in_order or len({_form(node)[0] for node in nodes}) > 1:
         return None
-    largest, own = max(in_order, key=lambda pair: (pair[0].rows, pair[0].module.elbo))
+    largest, largest_node = max(in_order, key=lambda pair: (pair[0].rows, pair[0].module.elbo))
     settled, equal, is_set = {}, True, False
-    for place, slot in enumerate(_form(own)[1]):
-        each = [(member.values, _form(node)[1][place]) for member, node in pairs]
-        same = all(np.array_equal(v[s.index], largest.values[slot.index]) for v, s in each)
+    for place, slot in enumerate(_form(largest_node)[1]):
+        by_member = [(member.values, _form(node)[1][place]) for member, node in pairs]
+        same = all(np.array_equal(v[s.index], largest.values[slot.index]) for v, s in by_member)
         # A value for each column means something else in another order.
         same &= len(in_order) == len(pairs) or largest.values[slot.index].size == 1
         plain = _plain(slot)
-        if len({(s.transform, s.prior, s.prior_on) for _, s in each}) > 1:
+        if len({(s.transform, s.prior, s.prior_on) for _, s in by_member}) > 1:
             slot = replace(plain, trainable=slot.trainable)
-        held = same and not any(s.trainable for _, s in each)
+        held = same and not any(s.trainable for _, s in by_member)
         settled[slot.index] = replace(slot, trainable=plain.trainable and not held)
         equal, is_set = equal and same, is_set or settled[slot.index] != plain
-    tree = map_slots(own, lambda slot: settled[slot.index])
+    tree = map_slots(largest_node, lambda slot: settled[slot.index])
     return _Agreed(largest.module.source.gp.sketch(tree), equal or is_set)
 
 

@@ -28,12 +28,12 @@ from .priors import broadened, meta_hints, meta_starts, spread_prior
 from .survey import Survey
 
 
-def learn_deviations(plan: Plan, gp: Spec, found: Survey, trainer: Trainer) -> tuple[Plan, Spec]:
+def learn_deviations(plan: Plan, gp: Spec, survey: Survey, trainer: Trainer) -> tuple[Plan, Spec]:
     """The plan with its sites weighed and any `spreads` that gain, and the GP learned beside."""
     if _split_by_class(plan, gp):
         trainer.note("deviations", "nothing: most sites hold one class", np.nan, "no deviations")
         return replace(plan.weighed(()), spreads=None), gp
-    fit = _DeviatingFit(plan, gp, found, trainer)
+    fit = _DeviatingFit(plan, gp, survey, trainer)
     fit.climb("rough deviations", slack=policy.DEVIATION_SLACK)
     if not np.isfinite(fit.value(fit.gp)):  # the paper's model may still be sound
         fit.note("deviations", "their bound, which is not finite", "no deviations")
@@ -59,24 +59,25 @@ def learn_deviations(plan: Plan, gp: Spec, found: Survey, trainer: Trainer) -> t
 def _split_by_class(plan: Plan, gp: Spec) -> bool:
     """Sites that were formed by their class differ by that alone, which is no deviation."""
     return any(
-        2 * sum(own.rows * own.flat for own in witnesses) > sum(own.rows for own in witnesses)
+        2 * sum(witness.rows * witness.flat for witness in witnesses)
+        > sum(witness.rows for witness in witnesses)
         for name, likelihood in zip(plan.outputs, gp.structure.likelihoods)
         if family_of(likelihood).classes and (witnesses := plan.evidence.witnesses(name))
     )
 
 
 class _DeviatingFit:
-    def __init__(self, plan: Plan, gp: Spec, found: Survey, trainer: Trainer) -> None:
-        self.found, self.trainer = found, trainer
+    def __init__(self, plan: Plan, gp: Spec, survey: Survey, trainer: Trainer) -> None:
+        self.found, self.trainer = survey, trainer
         self.placing = plan.default_inducing and gp.structure.learns_inducing
-        self.gp = gp = broadened(plan, gp, found)
+        self.gp = gp = broadened(plan, gp, survey)
         if self.placing:
-            few = plan.num_inducing or min(policy.SHARED_INDUCING, len(found.points))
-            self.gp = place(replace(plan, num_inducing=few), gp, found)
-        self.start, self.hint = spread_prior(plan, gp, found)
+            few = plan.num_inducing or min(policy.SHARED_INDUCING, len(survey.points))
+            self.gp = place(replace(plan, num_inducing=few), gp, survey)
+        self.start, self.hint = spread_prior(plan, gp, survey)
         # By rows first, as that is sound whatever the targets' shape.
         self.plan = replace(plan, spreads=self.start).weighed(plan.outputs)
-        self.chosen = [_sample(own.witnesses) for own in self.plan.deviations(gp)]
+        self.chosen = [_sample(deviations.witnesses) for deviations in self.plan.deviations(gp)]
         self._pose()
 
     def solved(self, gp: Spec, panels: Sequence[Panel] = (), apart: bool = True) -> Solved:
@@ -97,9 +98,9 @@ class _DeviatingFit:
 
         def evaluate(values: Values, _: Array, gradient: bool) -> tuple[Array, Gradients, Accept]:
             prior = Prior(structure, values[:slot], plan.jitter)
-            own = solve_deviating(prior, self.panels, values[slot][0], gradient)
-            by_spread = {slot: own.gradients[SPREAD][None]} if gradient else {}
-            return np.array([own.value]), own.gradients | by_spread, lambda _: None
+            solved = solve_deviating(prior, self.panels, values[slot][0], gradient)
+            by_spread = {slot: solved.gradients[SPREAD][None]} if gradient else {}
+            return np.array([solved.value]), solved.gradients | by_spread, lambda _: None
 
         assert plan.spreads is not None
         points = sum(panel.points.shape[1] for panel in self.panels)
@@ -120,8 +121,8 @@ class _DeviatingFit:
     def try_shared_detail(self) -> None:
         """Where the deviations took the modules' detail, see if one kernel for all does as well."""
         apart = self.gp, self.plan, self.objective
-        spreads = (own.spread for own in self.plan.deviations(self.gp))
-        took = max(own.smooth + own.rough for own in spreads) > policy.TOOK_DETAIL
+        spreads = (deviations.spread for deviations in self.plan.deviations(self.gp))
+        took = max(spread.smooth + spread.rough for spread in spreads) > policy.TOOK_DETAIL
         if not (took and self.plan.default_kernel):
             return
         to_beat, rows = self.value(self.gp) - policy.LEAST_GAIN, _rows(self.sample)
@@ -136,22 +137,25 @@ class _DeviatingFit:
 
     def weigh(self) -> None:
         """Weigh each output's sites by their own noise, unless that is biased."""
-        prior, own_plan = Prior.of(self.gp, self.plan.jitter), self.plan.weighed(())
+        prior, noise_plan = Prior.of(self.gp, self.plan.jitter), self.plan.weighed(())
         q, biased = self.solved(self.gp).q, []
-        each_own = self._sampled(own_plan)
+        noise_sample = self._sampled(noise_plan)
         for name, output in zip(self.plan.outputs, prior.structure.outputs):
-            own, by_rows = (each[output.functions.start] for each in (each_own, self.sample))
-            if not any(witness.learned_noise for witness in own.witnesses):
+            by_noise, by_rows = (
+                sample[output.functions.start] for sample in (noise_sample, self.sample)
+            )
+            if not any(witness.learned_noise for witness in by_noise.witnesses):
                 continue
             shared = Conditional.of(prior, q).function(output.functions.start)
-            Z = [witness.site.Z for witness in own.witnesses]
+            Z = [witness.site.Z for witness in by_noise.witnesses]
             points = np.concatenate(Z)
             fitted = shared.mean(points) + shared.features(points) @ shared.weights
             by_site = np.split(fitted, np.cumsum([len(z) for z in Z])[:-1])
             biased += [name] * is_biased(
-                own.witnesses, by_rows.witnesses, by_site, own.spread.offset
+                by_noise.witnesses, by_rows.witnesses, by_site, by_noise.spread.offset
             )
-        self.plan, before = self.plan.weighed(biased) if biased else own_plan, _weights(self.sample)
+        before = _weights(self.sample)
+        self.plan = self.plan.weighed(biased) if biased else noise_plan
         self._pose()
         self.note(
             "noise levels",
@@ -175,14 +179,15 @@ class _DeviatingFit:
         """Why the sites are better not taken as views of one sparse function, if they are."""
         whole, variances = self.plan.deviations(gp), self.found.sizes.variance[0]
         # A plain SVGP has no place for the variance of what the sites could not resolve.
-        for own, variance in zip(whole, variances):
-            counts = any(witness.counts for witness in own.witnesses)
-            if own.blur > (0 if counts else policy.COARSE_SHARE * (own.blur + variance)):
+        for deviations, variance in zip(whole, variances):
+            counts = any(witness.counts for witness in deviations.witnesses)
+            allowed = 0 if counts else policy.COARSE_SHARE * (deviations.blur + variance)
+            if deviations.blur > allowed:
                 return "the modules are coarse"
 
-        def on(each: Sequence[Deviations], panels: Sequence[Panel]) -> bool:
+        def on(by_function: Sequence[Deviations], panels: Sequence[Panel]) -> bool:
             gain = self.solved(gp, panels).value - self.solved(gp, panels, apart=False).value
-            return not gain < policy.LEAST_GAIN + policy.LEAST_GAIN_A_ROW * _rows(each)
+            return not gain < policy.LEAST_GAIN + policy.LEAST_GAIN_A_ROW * _rows(by_function)
 
         if on(self.sample, self.panels):
             return "they gain"
@@ -195,7 +200,9 @@ class _DeviatingFit:
     def needs(self, larger: Spec) -> bool:
         """Whether to take the other `Z*`: overlapping sites share only the detail that it holds."""
         size, whole = len(larger.Z), self.plan.deviations(larger)
-        points = sum(len(witness.site.Z) for own in whole for witness in own.witnesses)
+        points = sum(
+            len(witness.site.Z) for deviations in whole for witness in deviations.witnesses
+        )
         if points * size * len(larger.structure.latents) > policy.MOST_DEVIATING_ENTRIES:
             return False
         price = policy.LARGER_GAIN_A_ROW * _rows(self.sample) * (size > len(self.gp.Z))
@@ -203,8 +210,8 @@ class _DeviatingFit:
 
     def _sampled(self, plan: Plan) -> list[Deviations]:
         return [
-            replace(own, witnesses=tuple(own.witnesses[k] for k in chosen))
-            for own, chosen in zip(plan.deviations(self.gp), self.chosen)
+            replace(deviations, witnesses=tuple(deviations.witnesses[k] for k in chosen))
+            for deviations, chosen in zip(plan.deviations(self.gp), self.chosen)
         ]
 
     def _pose(self) -> None:
@@ -215,17 +222,18 @@ class _DeviatingFit:
         self.trainer.offset = self.plan.evidence.constant() if whole else 0.0
 
 
-def _rows(each: Sequence[Deviations]) -> int:
-    return sum(witness.rows for own in each for witness in own.witnesses)
+def _rows(by_function: Sequence[Deviations]) -> int:
+    return sum(witness.rows for deviations in by_function for witness in deviations.witnesses)
 
 
-def _weights(each: Sequence[Deviations]) -> Array:
-    return np.array([w.level.weight if w.level else 1.0 for own in each for w in own.witnesses])
+def _weights(by_function: Sequence[Deviations]) -> Array:
+    levels = [witness.level for deviations in by_function for witness in deviations.witnesses]
+    return np.array([level.weight if level else 1.0 for level in levels])
 
 
 def _sample(witnesses: Sequence[Witness]) -> Array:
     """The positions of clusters of sites, spread evenly and whatever order the sites came in."""
-    points = sum(len(own.site.Z) for own in witnesses)
+    points = sum(len(witness.site.Z) for witness in witnesses)
     clusters = max(
         round(len(witnesses) * policy.SAMPLE_POINTS / max(points, 1) / policy.SAMPLE_CLUSTER), 2
     )

@@ -33,19 +33,19 @@ def fit_meta(
     :param rows: those of the plan's new modules. The paper's model takes them as they are.
     :param deviate: whether to learn deviations, or else keep the plan's.
     """
-    found = plan.survey(gp)
+    survey = plan.survey(gp)
     if deviate:
-        plan, gp = learn_deviations(plan, gp, found, trainer)
+        plan, gp = learn_deviations(plan, gp, survey, trainer)
     if rows and plan.spreads is None and len(rows.X) < policy.FEW_NEW_ROWS:
         exact = plan.with_new(modules_of(rows, plan.without_new(), gp, exact=True))
-        found = exact.survey(gp)
+        survey = exact.survey(gp)
     gp = with_default_noise(plan, gp)
     if plan.spreads is not None:
         gp = with_learned_likelihoods(plan, gp)
         (q, bound), trainer.offset = deviating_posterior(plan, gp), plan.evidence.constant()
         trainer.note("posterior", "the best q", bound, f"{len(gp.Z)} inducing points")
         return plan, gp, q
-    fit = _PlainFit(plan, gp, found, rows, trainer, batch_size)
+    fit = _PlainFit(plan, gp, survey, rows, trainer, batch_size)
     placing = plan.default_inducing and gp.structure.learns_inducing
     if not deviate:
         if placing:
@@ -78,13 +78,13 @@ class _PlainFit(SingleFit):
         self,
         plan: Plan,
         gp: Spec,
-        found: Survey,
+        survey: Survey,
         rows: Dataset | None,
         trainer: Trainer,
         batch_size: int | None,
     ) -> None:
         super().__init__(gp, plan.jitter, trainer, batch_size)
-        self.plan, self.found, self.rows = plan, found, rows
+        self.plan, self.found, self.rows = plan, survey, rows
         self.modules = plan.without_new().evidence
         self._pose()
 

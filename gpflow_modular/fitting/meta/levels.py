@@ -20,29 +20,34 @@ def judged(witnesses: Sequence[Witness], by_rows: bool, deviating: bool) -> list
     :param deviating: give them one size of deviation. With skewed targets the sites with the
         lowest mean vary least, and would otherwise decide the shared function.
     """
-    learned = np.array([own.learned_noise for own in witnesses])
+    learned = np.array([witness.learned_noise for witness in witnesses])
     if not learned.any():
-        return [_dispersed(own) for own in witnesses]
-    missed, weighed_by, residual, freedom, _ = np.transpose([own.scatter for own in witnesses])
-    rows, coordinates = np.array([(own.rows, own.site.Z.size) for own in witnesses], float).T
+        return [_dispersed(witness) for witness in witnesses]
+    missed, weighed_by, residual, freedom, _ = np.transpose(
+        [witness.scatter for witness in witnesses]
+    )
+    rows, coordinates = np.array(
+        [(witness.rows, witness.site.Z.size) for witness in witnesses], float
+    ).T
     # Points that were moved to suit the rows have fitted some of their noise.
     residual = np.maximum(residual + missed * coordinates / (rows + 50), weighed_by / 10)
-    held = [0.0 if own.own_noise is None else own.own_noise.mean() for own in witnesses]
+    held = [0.0 if witness.own_noise is None else witness.own_noise.mean() for witness in witnesses]
     residual, freedom = np.where(learned, residual, held), np.where(learned, freedom, rows)
     level, freedom = _shrunk(witnesses, residual, freedom * (residual > 0))
     weighed_at, scale = level, np.ones(len(level))
     if by_rows or deviating:
-        variance = np.array([own.kernel.variance for own in witnesses])
+        variance = np.array([witness.kernel.variance for witness in witnesses])
         theirs, variances = _of_overlapping(witnesses, np.array([level, variance]))
         scale = variances / variance if deviating else scale
         if by_rows:  # equal targets are then no sign that a site has no noise
-            weighed_at, level = theirs, np.where([own.flat for own in witnesses], theirs, level)
+            weighed_at = theirs
+            level = np.where([witness.flat for witness in witnesses], theirs, level)
     # An uncertain level has a heavy tail, which a prediction must allow for.
     total = level * freedom / np.maximum(freedom - 2, freedom / 2 + 1e-9) + level * (freedom == 0)
     noise = np.maximum(total - missed, total / 3)
     blur = np.clip(unresolved_shares(witnesses) * total - missed, 0, 0.9 * noise)
     levels = np.transpose([weighed_by / weighed_at, noise, blur, 0 * blur, scale]).tolist()
-    return [Level(*own) if is_learned else None for own, is_learned in zip(levels, learned)]
+    return [Level(*fields) if is_learned else None for fields, is_learned in zip(levels, learned)]
 
 
 def unresolved_shares(witnesses: Sequence[Witness]) -> Array:
@@ -50,8 +55,10 @@ def unresolved_shares(witnesses: Sequence[Witness]) -> Array:
 
     Sites too small to show that alone are judged together.
     """
-    echo = np.array([own.scatter.echo * (own.own_noise is not None) for own in witnesses])
-    pairs = policy.echo_pairs(np.array([own.rows for own in witnesses])) * (echo != 0)
+    echo = np.array(
+        [witness.scatter.echo * (witness.own_noise is not None) for witness in witnesses]
+    )
+    pairs = policy.echo_pairs(np.array([witness.rows for witness in witnesses])) * (echo != 0)
     alone = echo * np.sqrt(pairs) > policy.SIGNIFICANT
     count = max(pairs[~alone].sum(), 1)
     together = (echo * pairs)[~alone].sum() / count
@@ -61,7 +68,7 @@ def unresolved_shares(witnesses: Sequence[Witness]) -> Array:
 
 
 def is_biased(
-    own: Sequence[Witness], by_rows: Sequence[Witness], fitted: Sequence[Array], offset: float
+    by_noise: Sequence[Witness], by_rows: Sequence[Witness], fitted: Sequence[Array], offset: float
 ) -> bool:
     """Whether weighing by own levels moves the answer by more than its error.
 
@@ -70,20 +77,21 @@ def is_biased(
     :param fitted: the shared function at each site's points, when weighed by rows.
     :param offset: the variance of the sites' offsets.
     """
-    ones = [witness.site.R.sum(1) for witness in own]
+    ones = [witness.site.R.sum(1) for witness in by_noise]
     precision = np.array([r @ r for r in ones]) + np.finfo(float).tiny
-    misfit = [r @ (w.site.y - w.site.R @ f) for r, w, f in zip(ones, own, fitted)] / precision
+    misfit = [r @ (w.site.y - w.site.R @ f) for r, w, f in zip(ones, by_noise, fitted)] / precision
     weights, others = (
         precision * [w.level.weight if w.level else 1 for w in weighed]
-        for weighed in (own, by_rows)
+        for weighed in (by_noise, by_rows)
     )
     if np.var(misfit) > policy.SIGNIFICANT * np.mean(1 / weights):
         return False  # the sites differ by far more than their noise, which then weighs little
     contrast = weights / weights.sum() - others / others.sum()
     shift = contrast @ misfit / np.sqrt(contrast**2 @ (offset + 1 / weights) + 1e-300)
     # Skewed targets make that error itself uncertain, but they show in the sites' order too.
-    ranks = [(stats.rankdata(each) - (len(own) + 1) / 2) for each in (weights / others, misfit)]
-    order = ranks[0] @ ranks[1] * 12 / (len(own) * (len(own) + 1) * max(len(own) - 1, 1) ** 0.5)
+    count = len(by_noise)
+    ranks = [stats.rankdata(values) - (count + 1) / 2 for values in (weights / others, misfit)]
+    order = ranks[0] @ ranks[1] * 12 / (count * (count + 1) * max(count - 1, 1) ** 0.5)
     return bool(
         max(abs(shift), abs(shift + order) / 2**0.5 * (abs(shift) > 1)) > policy.SIGNIFICANT
     )
@@ -102,43 +110,42 @@ def _dispersed(witness: Witness) -> Level | None:
 
 def centres(witnesses: Sequence[Witness]) -> Array:
     """Where each site lies, in units of a site's extent."""
-    Z = [own.site.Z for own in witnesses]
-    owner = np.repeat(np.arange(len(Z)), [len(own) for own in Z])
-    middles = np.array([own.site.centre for own in witnesses])
+    Z = [witness.site.Z for witness in witnesses]
+    owner = np.repeat(np.arange(len(Z)), [len(points) for points in Z])
+    middles = np.array([witness.site.centre for witness in witnesses])
     return (middles - middles.min(0)) / metric(np.concatenate(Z), owner, np.ones(len(owner)))
 
 
-def _shrunk(witnesses: Sequence[Witness], own: Array, freedom: Array) -> tuple[Array, Array]:
+def _shrunk(witnesses: Sequence[Witness], levels: Array, freedom: Array) -> tuple[Array, Array]:
     """Each level's posterior mean and degrees of freedom, by empirical Bayes."""
-    places, itself = centres(witnesses), np.arange(len(own))[:, None]
-    near = KDTree(places).query(places, np.arange(min(policy.LEVEL_NEIGHBOURS + 1, len(own))) + 1)[
-        1
-    ]
+    places, itself = centres(witnesses), np.arange(len(levels))[:, None]
+    ranks = np.arange(min(policy.LEVEL_NEIGHBOURS + 1, len(levels))) + 1
+    near = KDTree(places).query(places, ranks)[1]
     theirs = freedom[near] * (near != itself)
     known = theirs.sum(1) + 1e-9
-    pooled = (np.sum(theirs * own[near], 1) + 1e-9 * own) / known + np.finfo(float).tiny
+    pooled = (np.sum(theirs * levels[near], 1) + 1e-9 * levels) / known + np.finfo(float).tiny
 
     prior = 1 / (1 / policy.LEVEL_FREEDOMS[:, None] + 1 / known)
     a, b = np.maximum(freedom, 1e-9) / 2, prior / 2
-    ratio = a * np.maximum(own / pooled, policy.TIED_LEVEL) / b
+    ratio = a * np.maximum(levels / pooled, policy.TIED_LEVEL) / b
     alike = np.exp(a * np.log(ratio) - (a + b) * np.log1p(ratio) - special.betaln(a, b))
     # With few degrees of freedom a level is vague whichever holds.
     unlike = policy.UNLIKE_DENSITY * np.minimum(a, 1)
     best = np.argmax(np.log(alike + unlike).sum(1))
     chance, prior = alike[best] / (alike[best] + unlike), prior[best]
-    shrunk = (prior * pooled + freedom * own) / (prior + freedom)
-    return chance * shrunk + (1 - chance) * own, chance * prior + freedom
+    shrunk = (prior * pooled + freedom * levels) / (prior + freedom)
+    return chance * shrunk + (1 - chance) * levels, chance * prior + freedom
 
 
 def _of_overlapping(witnesses: Sequence[Witness], values: Array) -> Array:
     """The mean of each of the sites' `values [·, K]` over all rows that lie where a site's do."""
     near = neighbourhood(witnesses, [None] * len(witnesses))
-    tree, found = KDTree(near.points), []
-    usual = np.average(values, 1, [own.rows for own in witnesses])[:, None]
+    tree, means = KDTree(near.points), []
+    usual = np.average(values, 1, [witness.rows for witness in witnesses])[:, None]
     # A few points of each will do. Their median leaves out those at a border.
     probes = np.concatenate([w.site.Z[len(w.site.Z) * np.arange(7) // 7] for w in witnesses])
     for X in np.array_split(probes, len(probes) // 4096 + 1):
-        own = shares(NUMPY, near, X, tree.query(near.scaled(X), policy.NEAREST + 1)[1])
-        unseen = np.maximum(1 - 1e-9 - own.weight.sum(1), 0)
-        found.append(NUMPY.dot(values[:, own.owner.astype(int)], own.weight) + unseen * usual)
-    return np.median(np.concatenate(found, 1).reshape(len(values), -1, 7), 2)
+        nearby = shares(NUMPY, near, X, tree.query(near.scaled(X), policy.NEAREST + 1)[1])
+        unseen = np.maximum(1 - 1e-9 - nearby.weight.sum(1), 0)
+        means.append(NUMPY.dot(values[:, nearby.owner.astype(int)], nearby.weight) + unseen * usual)
+    return np.median(np.concatenate(means, 1).reshape(len(values), -1, 7), 2)

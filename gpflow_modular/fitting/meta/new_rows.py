@@ -53,8 +53,8 @@ def with_learned_likelihoods(plan: Plan, gp: Spec) -> Spec:
     for module in plan.new_modules:
         if (name := module.outputs[0]) not in plan.default_noise:
             source = module.source
-            for slot, own in zip(
+            for slot, learned in zip(
                 slots_of(outputs[name].node), slots_of(source.structure.likelihood)
             ):
-                changes |= {slot.index: source.gp.values[own.index]} if slot.trainable else {}
+                changes |= {slot.index: source.gp.values[learned.index]} if slot.trainable else {}
     return gp.with_values(changes)

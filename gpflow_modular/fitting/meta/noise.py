@@ -1,10 +1,10 @@
 """A meta-GP's default likelihood, from those of its modules."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from gpflow.likelihoods import Gaussian
+from gpflow.likelihoods import Gaussian, Likelihood
 
 from ... import policy
 from ...aliases import Array
@@ -36,7 +36,7 @@ def default_likelihood(
     *,
     deviating: bool = False,
     alike: float = 1e-12,
-) -> Any:
+) -> Likelihood:
     """A sketch that is not trainable.
 
     :param add_white: whether the modules' `White` terms count as noise: the meta has none.
@@ -63,7 +63,7 @@ def default_likelihood(
     return gaussian(_local_noise(_fewer(patches)))
 
 
-def patches_in(likelihood: Any, values: Sequence[Array]) -> Patches | None:
+def patches_in(likelihood: Likelihood, values: Sequence[Array]) -> Patches | None:
     """Those in use, if this likelihood with slots for parameters has a `LocalNoise`."""
     if type(variance := getattr(likelihood, "variance", None)) is not LocalNoise:
         return None
@@ -78,24 +78,25 @@ def patch_slots(gp: Spec) -> list[int]:
 
 
 def _sites_near(members: Sequence[Member], add_white: bool) -> Neighbourhood:
-    each = [
-        (own, None if own.noise is None else own.noise - own.blur - (not add_white) * member.white)
-        for member in members
-        for own in member.witnesses[0]
-    ]
-    return neighbourhood(*zip(*each))
+    pairs = []
+    for member in members:
+        white = (not add_white) * member.white
+        for witness in member.witnesses[0]:
+            noise = None if witness.noise is None else witness.noise - witness.blur - white
+            pairs.append((witness, noise))
+    return neighbourhood(*zip(*pairs))
 
 
 def _patches(members: Sequence[Member], add_white: bool, earlier: Patches | None) -> Patches:
-    own, plain = [earlier] if earlier else [], []
+    pieces, plain = [earlier] if earlier else [], []
     for member in members:
         white = 0.0 if add_white else member.white
         if frozen := patches_in(member.output.likelihood, member.values):
-            own.append(_inherited(frozen, member, member.white - white))
+            pieces.append(_inherited(frozen, member, member.white - white))
         else:
             plain += [(witness, white) for witness in member.witnesses[0]]
-    own += [_around_inducing(*zip(*plain))] if plain else []
-    return Patches(*map(np.concatenate, zip(*own)))
+    pieces += [_around_inducing(*zip(*plain))] if plain else []
+    return Patches(*map(np.concatenate, zip(*pieces)))
 
 
 def _local_noise(patches: Patches) -> LocalNoise:
@@ -111,15 +112,15 @@ def _local_noise(patches: Patches) -> LocalNoise:
     return LocalNoise(*(free(a, trainable=False) for a in (centres, widths, rows, noise)))
 
 
-def _averaged(members: Sequence[Member], largest: Member) -> Any:
+def _averaged(members: Sequence[Member], largest: Member) -> Likelihood:
     """The largest module's likelihood, with each parameter averaged over rows."""
     changes = {}
     for name, slot in attributes(largest.output.likelihood).items():
         if isinstance(slot, Slot):
             slots = [(m, getattr(m.output.likelihood, name)) for m in members]
-            own = [(m.values[s.index].mean(), m.rows) for m, s in slots if isinstance(s, Slot)]
+            weighted = [(m.values[s.index].mean(), m.rows) for m, s in slots if isinstance(s, Slot)]
             changes[slot.index] = np.array(
-                np.average([v for v, _ in own], weights=[w for _, w in own])
+                np.average([v for v, _ in weighted], weights=[w for _, w in weighted])
             )
     gp = largest.module.source.gp.with_values(changes)
     return gp.sketch(holding(largest.output.node, range(len(gp.values))))

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+
+from gpflow.likelihoods import Likelihood
 
 from ... import policy
 from ...aliases import Array
@@ -81,7 +82,7 @@ class Plan:
         """:param start: the first modules, if only those after them are to be judged."""
         levels = {}
         for name in self.evidence.members:
-            kept = [own.level for own in start.witnesses(name)] if start else []
+            kept = [witness.level for witness in start.witnesses(name)] if start else []
             levels[name] = (
                 kept
                 + judged(self.evidence.witnesses(name), name in by_rows, self.spreads is not None)[
@@ -96,21 +97,22 @@ class Plan:
     def deviations(self, gp: Spec) -> tuple[Deviations, ...]:
         if self.spreads is None:
             return ()
-        return tuple(Deviations.of(*own) for own in zip(self.spreads, self.witnesses(gp)))
+        return tuple(Deviations.of(*pair) for pair in zip(self.spreads, self.witnesses(gp)))
 
     def among(
         self, deviations: Sequence[Deviations], gp: Spec, kept: Container[Witness]
     ) -> tuple[Deviations, ...]:
         """This plan's `deviations`, or a copy of them, for rows from some of its witnesses."""
-        each = zip(deviations, self.witnesses(gp))
-        return tuple(whole.among([w in kept for w in own]) for whole, own in each)
+        pairs = zip(deviations, self.witnesses(gp))
+        return tuple(whole.among([w in kept for w in witnesses]) for whole, witnesses in pairs)
 
     def survey(self, gp: Spec) -> Survey:
         return survey(self.witnesses(gp), self.evidence.rows())
 
     def risks(self) -> list[Risk]:
-        own = [risk.within(f"module {m.name!r}") for m in self.modules for risk in m.risks]
-        return own + [risk.within("the new rows") for m in self.new_modules for risk in m.risks]
+        of_modules = [risk.within(f"module {m.name!r}") for m in self.modules for risk in m.risks]
+        of_rows = [risk.within("the new rows") for m in self.new_modules for risk in m.risks]
+        return of_modules + of_rows
 
     def record(self) -> schema.PlanRecord:
         modules = tuple(module.record() for module in self.evidence.modules)
@@ -130,7 +132,7 @@ class Plan:
 
 
 def witnesses_by_function(
-    evidence: Evidence, outputs: Sequence[str], likelihoods: Sequence[Any]
+    evidence: Evidence, outputs: Sequence[str], likelihoods: Sequence[Likelihood]
 ) -> list[list[Witness]]:
     """Those of each function."""
     return [
@@ -188,14 +190,14 @@ def with_default_noise(plan: Plan, gp: Spec, addition: Evidence | None = None) -
     return with_likelihoods(gp, plan.outputs, parts)
 
 
-def with_likelihoods(gp: Spec, outputs: Sequence[str], parts: Mapping[str, Any]) -> Spec:
+def with_likelihoods(gp: Spec, outputs: Sequence[str], parts: Mapping[str, Likelihood]) -> Spec:
     """With these sketches for the likelihoods of some of its outputs."""
     if not parts:
         return gp
     kernel, mean, likelihood, inducing = gp.sketch(gp.tree)
-    own = dict(zip(outputs, output_likelihoods(likelihood, len(outputs)))) | dict(parts)
+    by_name = dict(zip(outputs, output_likelihoods(likelihood, len(outputs)))) | dict(parts)
     if isinstance(likelihood, HeterogeneousLikelihood):
-        likelihood.likelihoods = list(own.values())
+        likelihood.likelihoods = list(by_name.values())
     else:
-        likelihood = joined(own)
+        likelihood = joined(by_name)
     return Spec.of(kernel, mean, likelihood, inducing)

@@ -15,33 +15,36 @@ from .plan import Plan
 from .survey import Survey
 
 
-def meta_starts(plan: Plan, gp: Spec, found: Survey) -> list[Values]:
+def meta_starts(plan: Plan, gp: Spec, survey: Survey) -> list[Values]:
     """The modules' own lengthscales, and longer ones, which small modules cannot see."""
-    longer, sizing = _longer(found), Created(plan.default_kernel, plan.default_mean, True)
+    longer, sizing = _longer(survey), Created(plan.default_kernel, plan.default_mean, True)
     powers = (0, 0.25, 0.5, 0.75) if longer.max() > 2 else (0,)
     scales = [longer**power for power in powers] if plan.default_kernel else []
-    return [sized(gp.structure, gp.batched, found.sizes.shortened(s), sizing) for s in scales]
+    return [sized(gp.structure, gp.batched, survey.sizes.shortened(s), sizing) for s in scales]
 
 
-def broadened(plan: Plan, gp: Spec, found: Survey) -> Spec:
+def broadened(plan: Plan, gp: Spec, survey: Survey) -> Spec:
     """With a default kernel halfway from the modules' lengthscales to the inputs' extent.
 
     From the modules' own, the shared function would settle on detail that the deviations can hold.
     """
-    sizes = found.sizes.shortened(_longer(found) ** 0.5)
+    sizes = survey.sizes.shortened(_longer(survey) ** 0.5)
     values = sized(gp.structure, gp.batched, sizes, Created(plan.default_kernel))
     return gp.at(values)
 
 
-def meta_hints(plan: Plan, gp: Spec, found: Survey, broad: bool = False) -> Hints:
+def meta_hints(plan: Plan, gp: Spec, survey: Survey, broad: bool = False) -> Hints:
     """:param broad: expect longer lengthscales than the modules', as deviations take the detail."""
-    structure, sizes = gp.structure, found.sizes.shortened(_longer(found) ** (broad / 2))
+    structure, sizes = gp.structure, survey.sizes.shortened(_longer(survey) ** (broad / 2))
     hints = hints_for(structure, gp.batched, sizes, Created(plan.default_kernel, plan.default_mean))
-    for q, (node, own) in enumerate(zip(structure.latents, structure.covariances)):
-        if plan.default_kernel and not plan.new_count and isinstance(own, Stationary):
-            floor = found.finest[q % structure.functions, own.dims] * LIKE_LENGTHSCALES[node.cls]
-            floor = floor if gp.values[own.lengthscales].size == len(floor) else floor.min()
-            hints[own.lengthscales] = replace(hints[own.lengthscales], floor=floor)
+    for q, (node, covariance) in enumerate(zip(structure.latents, structure.covariances)):
+        if plan.default_kernel and not plan.new_count and isinstance(covariance, Stationary):
+            floor = (
+                survey.finest[q % structure.functions, covariance.dims]
+                * LIKE_LENGTHSCALES[node.cls]
+            )
+            floor = floor if gp.values[covariance.lengthscales].size == len(floor) else floor.min()
+            hints[covariance.lengthscales] = replace(hints[covariance.lengthscales], floor=floor)
     if structure.mixing is not None and plan.default_kernel:  # a default W leans towards no sharing
         J, Q = gp.values[structure.mixing].shape
         sd = np.sqrt(sizes.variance[0])
@@ -50,20 +53,20 @@ def meta_hints(plan: Plan, gp: Spec, found: Survey, broad: bool = False) -> Hint
     return hints
 
 
-def spread_prior(plan: Plan, gp: Spec, found: Survey) -> tuple[Array, Hint]:
+def spread_prior(plan: Plan, gp: Spec, survey: Survey) -> tuple[Array, Hint]:
     """Each function's `Spread` to start from, and how to search them.
 
     One site alone has nothing to differ from, so its function's spread is held at nothing.
     """
-    several = np.array([[len(own) > 1] for own in plan.witnesses(gp)])
-    centre = np.ones((len(several), len(policy.SPREAD_MEDIANS) + len(found.extent)))
+    several = np.array([[len(witnesses) > 1] for witnesses in plan.witnesses(gp)])
+    centre = np.ones((len(several), len(policy.SPREAD_MEDIANS) + len(survey.extent)))
     centre[:, : len(policy.SPREAD_MEDIANS)] = policy.SPREAD_MEDIANS * np.where(several, 1, 1e-9)
-    centre[:, 0] *= found.sizes.variance[0]
+    centre[:, 0] *= survey.sizes.variance[0]
     width = np.where(
         np.arange(centre.shape[1]) < len(policy.SPREAD_MEDIANS), policy.SPREAD_WIDTH, 1.0
     )
     return centre, Hint(several * np.sqrt(width), centre, width)
 
 
-def _longer(found: Survey) -> Array:
-    return np.maximum(found.extent / found.sizes.lengthscales, 1)
+def _longer(survey: Survey) -> Array:
+    return np.maximum(survey.extent / survey.sizes.lengthscales, 1)

@@ -1,11 +1,13 @@
 """Set a meta-GP up from its modules, on blueprints: without a GPflow variable."""
 
-from typing import Any
-
 import numpy as np
 from gpflow import kernels
+from gpflow.functions import Function
+from gpflow.kernels import Kernel
+from gpflow.likelihoods import Likelihood
 
 from ... import policy
+from ...aliases import Inducing, Likelihoods
 from ...blueprints.describe import describe
 from ...blueprints.tree import free, holds
 from ...core.covariance import Stationary
@@ -26,15 +28,15 @@ def set_up(
     evidence: Evidence,
     jitter: float,
     *,
-    kernel: Any = None,
-    likelihood: Any = None,
-    mean_function: Any = None,
+    kernel: Kernel | None = None,
+    likelihood: Likelihoods | None = None,
+    mean_function: Function | None = None,
     num_inducing: int | None = None,
-    inducing_variable: Any = None,
+    inducing_variable: Inducing | None = None,
     num_latent_gps: int | None = None,
     deviations: bool = True,
     headroom: float = policy.HEADROOM,
-) -> tuple[Plan, Spec, Any]:
+) -> tuple[Plan, Spec, Likelihood]:
     """A plan and a starting GP. Also the likelihood, with sketches for the parts not given."""
     likelihood = check_parts(kernel, mean_function, likelihood)
     check_count("num_latent_gps", num_latent_gps)
@@ -56,24 +58,26 @@ def set_up(
         noise,
         bool(deviations),
     )
-    each = functions_of(evidence, outputs, parts)
-    latents = kernel.num_latent_gps if isinstance(kernel, kernels.MultioutputKernel) else len(each)
+    by_function = functions_of(evidence, outputs, parts)
+    latents = (
+        kernel.num_latent_gps if isinstance(kernel, kernels.MultioutputKernel) else len(by_function)
+    )
     if kernel is not None and num_latent_gps not in (None, latents):
         raise ArgumentError(f"num_latent_gps is {num_latent_gps}, but the kernel has {latents}.")
     latents = num_latent_gps or latents
 
-    found = survey(witnesses_by_function(evidence, outputs, parts), evidence.rows())
+    surveyed = survey(witnesses_by_function(evidence, outputs, parts), evidence.rows())
     copies: list[int] = []
     mean_copied = False
     if kernel is None:
-        kernel, copies = kernel_for(each, found.sizes, evidence.columns.count, latents)
+        kernel, copies = kernel_for(by_function, surveyed.sizes, evidence.columns.count, latents)
     if mean_function is None:
-        mean_function, mean_copied = mean_for(each)
+        mean_function, mean_copied = mean_for(by_function)
     given = hasattr(inducing_variable, "num_inducing")
     inducing = (
         inducing_inputs(inducing_variable, latents)
         if given
-        else [free(found.points[:8] if Z is None else Z)] * latents
+        else [free(surveyed.points[:8] if Z is None else Z)] * latents
     )
     gp = Spec.of(kernel, mean_function, likelihood, inducing)
 
@@ -81,7 +85,7 @@ def set_up(
     values = sized(
         structure,
         gp.batched,
-        found.sizes,
+        surveyed.sizes,
         Created(plan.default_kernel, plan.default_mean and not mean_copied),
     )
     kept = {
@@ -91,4 +95,4 @@ def set_up(
         for slot in (c.variance, c.lengthscales)
     }
     gp = gp.with_values({slot: value[0] for slot, value in enumerate(values) if slot not in kept})
-    return plan, place(plan, gp, found, headroom) if plan.default_inducing else gp, likelihood
+    return plan, place(plan, gp, surveyed, headroom) if plan.default_inducing else gp, likelihood

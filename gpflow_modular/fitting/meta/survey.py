@@ -26,9 +26,9 @@ class Survey:
     finest: Array
 
 
-def survey(each: Sequence[Sequence[Witness]], rows: int) -> Survey:
+def survey(by_function: Sequence[Sequence[Witness]], rows: int) -> Survey:
     """From each function's witnesses. The result does not depend on their order."""
-    sites = [(j, witness.site) for j, own in enumerate(each) for witness in own]
+    sites = [(j, witness.site) for j, witnesses in enumerate(by_function) for witness in witnesses]
     points, labels = np.unique(np.concatenate([s.Z for _, s in sites]), axis=0, return_inverse=True)
     sizes = np.array([len(site.Z) for _, site in sites])
     extent = spread(points)
@@ -38,13 +38,18 @@ def survey(each: Sequence[Sequence[Witness]], rows: int) -> Survey:
     # Smooth modules have interpolation weights of both signs, so theirs is rough point by point.
     typical = np.repeat(np.add.reduceat(precision, np.cumsum(sizes) - sizes) / sizes, sizes)
     every = -(-len(points) // policy.MOST_CANDIDATES)
-    weights = np.zeros((len(each), len(points[::every])))
+    weights = np.zeros((len(by_function), len(points[::every])))
     cells = np.repeat([j for j, _ in sites], sizes), labels // every
     np.add.at(weights, cells, np.clip(precision, 0.3 * typical, 3 * typical))
 
-    finest = np.array([_finest(own, extent) for own in each])
-    each_size = zip(*(_size(own, np.maximum(extent, least)) for own, least in zip(each, finest)))
-    level, variance, lengthscales = (np.array(own)[None] for own in each_size)
+    finest = np.array([_finest(witnesses, extent) for witnesses in by_function])
+    each_size = zip(
+        *(
+            _size(witnesses, np.maximum(extent, least))
+            for witnesses, least in zip(by_function, finest)
+        )
+    )
+    level, variance, lengthscales = (np.array(column)[None] for column in each_size)
     sized = Sizes(level, variance, lengthscales, np.array([rows]))
     return Survey(sized, points[::every], weights, extent, finest)
 
@@ -53,14 +58,16 @@ def _finest(witnesses: Sequence[Witness], extent: Array) -> Array:
     """The lower quartile of the sites' spacing, or of their own lengthscales where shorter."""
     if not witnesses:
         return 0 * extent
-    _, sizes, sd = stacked_inputs([own.site for own in witnesses])
+    _, sizes, sd = stacked_inputs([witness.site for witness in witnesses])
     spacing = sd * (12**0.5 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)))[:, None]
-    rates = np.array([own.kernel.rates * own.kernel.likeness for own in witnesses])
-    single = np.array([[len(own.site.Z) == 1 < own.rows and not own.flat] for own in witnesses])
+    rates = np.array([witness.kernel.rates * witness.kernel.likeness for witness in witnesses])
+    single = np.array(
+        [[len(witness.site.Z) == 1 < witness.rows and not witness.flat] for witness in witnesses]
+    )
     speaks = ((sd > 0) | single) & (rates > 0)
     reach = 0.85 / np.where(speaks, rates, 1)
     # One point stands for rows within that reach, over which `f` varies no more than they do.
-    within = np.array([[own.moments[1] + own.scatter.residual] for own in witnesses])
+    within = np.array([[witness.moments[1] + witness.scatter.residual] for witness in witnesses])
     slower = np.maximum(_size(witnesses, extent)[1] / (within + 1e-300), 1) ** 0.5
     resolved = np.where(single, reach * slower, np.minimum(spacing, reach))
     return np.nanquantile(np.where(speaks, resolved, np.where(speaks.any(0), np.nan, 0)), 0.25, 0)
@@ -70,8 +77,8 @@ def _size(witnesses: Sequence[Witness], extent: Array) -> tuple[float, float, Ar
     """A function's level, its variance about that, and its typical lengthscales."""
     if not witnesses:
         return 0.0, 1.0, extent
-    rows = [own.rows for own in witnesses]
-    levels, variances = np.transpose([own.moments for own in witnesses])
+    rows = [witness.rows for witness in witnesses]
+    levels, variances = np.transpose([witness.moments for witness in witnesses])
     level, rates = np.average(levels, weights=rows), usual_kernel(witnesses).rates
     variance = np.average(variances + (levels - level) ** 2, weights=rows)
     return level, variance, 1 / np.where(rates > 0, rates, 1 / extent)

@@ -58,8 +58,8 @@ def stacks(parts: Sequence[Part]) -> Iterator[tuple[list[int], Array]]:
         alike[part.data.X.shape].append(place)
     for (rows, inputs), places in alike.items():
         step = max(policy.BLOCK_ENTRIES // (rows * inputs), 1)
-        for own in (places[start : start + step] for start in range(0, len(places), step)):
-            yield own, np.stack([parts[place].data.X for place in own])
+        for chunk in (places[start : start + step] for start in range(0, len(places), step)):
+            yield chunk, np.stack([parts[place].data.X for place in chunk])
 
 
 def _screened(recipe: Recipe, parts: Sequence[Part]) -> list[Part]:
@@ -83,13 +83,13 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
         length = padded_size(rows) if rows <= policy.part_sample_rows(inducing) else 0
         alike[inducing, length, part.data.X.shape[1], part.booleans].append(part)
     groups = []
-    for (inducing, length, *_), own in alike.items():
+    for (inducing, length, *_), group in alike.items():
         step = max(
             policy.BATCH_ENTRIES
             // (inducing * ((length or policy.part_sample_rows(inducing)) + inducing)),
             1,
         )
-        groups += [own[start : start + step] for start in range(0, len(own), step)]
+        groups += [group[start : start + step] for start in range(0, len(group), step)]
     return groups
 
 
@@ -137,16 +137,14 @@ class Batch:
         starts = [start] if start else self.starts.usual(scales)
         if not start and self.X.shape[2] >= policy.MANY_INPUTS:
             starts.append(self.starts.among(curved_inputs(self.X, self.Y[..., 0])))
-        self.hints, self.values = (
-            self.starts.hints(starts[-1], self.recipe.hides),
-            [v.copy() for v in starts[0]],
-        )
+        self.hints = self.starts.hints(starts[-1], self.recipe.hides)
+        self.values = [v.copy() for v in starts[0]]
         if self.recipe.sloped:  # shrunk slopes predict better than those that fit best
             self.hints[self.structure.mean_node["A"].index] = HELD
         self._climb(starts, np.arange(len(self.parts)))
         if not start and (losing := self.losing()).size:
-            own = [[value[losing] for value in values] for values in self.starts.afresh()]
-            self._climb(own, losing)
+            fresh = [[value[losing] for value in values] for values in self.starts.afresh()]
+            self._climb(fresh, losing)
 
     def losing(self) -> Array:
         """The parts whose bound is well below the evidence of a constant or a linear model."""
@@ -168,27 +166,27 @@ class Batch:
     def _climb(self, starts: Sequence[Values], which: Array, moving: bool = False) -> None:
         """Search for the parts `which`, and keep what beats their present values."""
         hints = {slot: hint.take(which) for slot, hint in self.hints.items()}
-        found = Trainer(policy.PART_STEPS).climb(
+        best = Trainer(policy.PART_STEPS).climb(
             "inducing points" if moving else "hyperparameters",
-            lambda values, own, gradient: self.searched(values, which[own], gradient),
+            lambda values, active, gradient: self.searched(values, which[active], gradient),
             self.structure.tree,
             starts,
             hints if moving else hints | {self.structure.inducing[0]: HELD},
             0.3 + 3 * self.tolerance[which] if moving else self.tolerance[which],
             policy.PART_INDUCING_STEPS if moving else None,
         )
-        better = found.objective > self.objective[which]
-        converged = self.converged[which] if moving else found.converged
+        better = best.objective > self.objective[which]
+        converged = self.converged[which] if moving else best.converged
         kept = *self.values, self.bound, self.objective, self.converged
-        for old, new in zip(kept, (*found.values, found.bound, found.objective, converged)):
+        for old, new in zip(kept, (*best.values, best.bound, best.objective, converged)):
             old[which[better]] = new[better]
 
     def _sample(self) -> tuple[Array, Array]:
         first = self.parts[0].data
         if self.sampled:
             size, seed = policy.part_sample_rows(self.inducing), self.recipe.seed
-            own = [part.data.sample(size, seed) for part in self.parts]
-            return np.stack([data.X for data in own]), np.stack([data.Y for data in own])
+            samples = [part.data.sample(size, seed) for part in self.parts]
+            return np.stack([data.X for data in samples]), np.stack([data.Y for data in samples])
         shape = len(self.parts), padded_size(len(first.X))
         X, Y = np.empty((*shape, first.X.shape[1])), np.full((*shape, first.Y.shape[1]), np.nan)
         for b, part in enumerate(self.parts):
@@ -207,7 +205,7 @@ class Batch:
         """Which parts have a point on every distinct row, and so are exact."""
         pairs = zip(self.parts, self.hiding)
         return np.array(
-            [not own and len(part.repeats.distinct) == self.inducing for part, own in pairs]
+            [not hides and len(part.repeats.distinct) == self.inducing for part, hides in pairs]
         )
 
     def _first_inducing(self) -> Array:
@@ -234,7 +232,7 @@ class Batch:
         if self.whole:
             parts = zip(X, weights, unit)
             return np.stack(
-                [cluster_by_task(*own, count, seed, self.whole, least) for own in parts]
+                [cluster_by_task(*arrays, count, seed, self.whole, least) for arrays in parts]
             )
         Z = cluster_rows(X, weights, unit, count, seed, least)
         if secret.any():

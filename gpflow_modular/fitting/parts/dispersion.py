@@ -17,9 +17,11 @@ def tempered(blocks: list[RowBlock]) -> list[RowBlock]:
         if output.family.is_poisson:
             seen = first.weight[:, d] > 0
             probes = np.minimum(4 * policy.echo_pairs(seen.sum(1)), seen.sum(1))
-            own, other = neighbouring(first.points, seen, first.y[:, d], probes)
-            pairs = np.count_nonzero(own + other, 1) / 2 + 1e-9  # most are found from both sides
-            dispersion = np.sum((own - other) ** 2 / np.maximum(own + other, 1), 1) / (2 * pairs)
+            count, other = neighbouring(first.points, seen, first.y[:, d], probes)
+            pairs = np.count_nonzero(count + other, 1) / 2 + 1e-9  # most are found from both sides
+            dispersion = np.sum((count - other) ** 2 / np.maximum(count + other, 1), 1) / (
+                2 * pairs
+            )
             clear = dispersion > 1 + policy.SIGNIFICANT * np.sqrt(2 / pairs)
             shares[clear, d] = 1 / dispersion[clear]
     if shares.min() == 1:

@@ -1,13 +1,17 @@
 """`fit_module` and `fit_modules`: from parts of a data set to their modules."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
+from gpflow.functions import Function
+from gpflow.kernels import Kernel
 
 from ... import policy
+from ...aliases import Data, Inducing, Likelihoods, OutputNames
 from ...core.threads import computing, each
 from ...data.inputs import Columns
 from ...display import progress
@@ -23,10 +27,14 @@ from ...errors import (
 from ...evidence.module import FrozenModule, checked_name
 from ..workers import Workers, remote_pieces
 from .batch import Batch, Part, batches
-from .recipe import Recipe
+from .recipe import FitOptions, Hyperparameters, Recipe
 from .release import Outcome
 from .rivals import fit_own
 from .shared import Share, fit_shared
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
 
 # A job is a list: first the key and name of each part, then each part's data, local or a future.
 Job = list[Any]
@@ -35,16 +43,16 @@ _TO_KEEP = "To keep every row, give num_inducing, or allow_disclosure=True if th
 
 
 def fit_module(
-    data: Any,
+    data: Data,
     *,
-    likelihood: Any = None,
-    kernel: Any = None,
-    mean_function: Any = None,
+    likelihood: Likelihoods | None = None,
+    kernel: Kernel | None = None,
+    mean_function: Function | None = None,
     num_inducing: int | None = None,
-    inducing_variable: Any = None,
-    hyperparameters: str = "own",
+    inducing_variable: Inducing | None = None,
+    hyperparameters: Hyperparameters = "own",
     name: str | None = None,
-    output: Any = None,
+    output: OutputNames | None = None,
     seed: int = 0,
     allow_disclosure: bool = False,
 ) -> FrozenModule:
@@ -76,7 +84,7 @@ def fit_module(
     return outcome.result
 
 
-def fit_part(data: Any, recipe: Recipe) -> FrozenModule:
+def fit_part(data: Data, recipe: Recipe) -> FrozenModule:
     """`fit_module` without its warnings."""
     (outcome,) = _fit_job([[(0, None)], data], recipe)
     if isinstance(outcome.result, Exception):
@@ -84,7 +92,12 @@ def fit_part(data: Any, recipe: Recipe) -> FrozenModule:
     return outcome.result
 
 
-def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[FrozenModule]:
+def fit_modules(
+    parts: "Iterable[Data | Future] | Mapping[Any, Data | Future]",
+    *,
+    executor: "Executor | Client | None" = None,
+    **options: Unpack[FitOptions],
+) -> list[FrozenModule]:
     """`fit_module` for a list of parts, or a dict of them by name, in one vectorised computation.
 
     `hyperparameters="shared"` learns one set for all. If some parts fail, the `PartsError` names
@@ -98,16 +111,20 @@ def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[Fro
     check_options("fit_modules", options, Recipe.of)
     recipe, workers = Recipe.of(**options), Workers(executor)
     named = isinstance(parts, Mapping)
-    keyed = dict(parts) if named else dict(enumerate(parts if isinstance(parts, Iterable) else ()))
+    keyed: dict[Hashable, object]
+    if isinstance(parts, Mapping):
+        keyed = dict(parts)
+    else:
+        keyed = dict(enumerate(parts if isinstance(parts, Iterable) else ()))
     if not keyed or (isinstance(parts, tuple) and any(hasattr(part, "shape") for part in parts)):
         raise ArgumentError("parts must be a list or a dict with at least one pair (X, y).")
     remote = {key: part for key, part in keyed.items() if workers.is_remote(part)}
     groups, failures = workers.by_worker(remote) if remote else ([], {})
     local = {key: part for key, part in keyed.items() if key not in remote}
-    jobs = [
-        [[(key, str(key) if named else None) for key in own], *(group[key] for key in own)]
+    jobs: list[Job] = [
+        [[(key, str(key) if named else None) for key in keys], *(group[key] for key in keys)]
         for group in (local, *groups)
-        for own in _split(group, len(keyed), executor is not None)
+        for keys in _split(group, len(keyed), executor is not None)
     ]
     if recipe.positional and not (recipe.columns and recipe.columns.names):
         ordered = sorted(jobs, key=lambda job: list(keyed).index(job[0][0][0]))
@@ -123,16 +140,16 @@ def fit_modules(parts: Any, *, executor: Any = None, **options: Any) -> list[Fro
 
     outcomes = _fit_jobs(workers, jobs, recipe, len(keyed))
     results = failures | {outcome.key: outcome.result for outcome in outcomes}
-    modules = [own for key in keyed if isinstance(own := results[key], FrozenModule)]
-    if failures := {key: own for key in keyed if isinstance(own := results[key], Exception)}:
+    modules = [module for key in keyed if isinstance(module := results[key], FrozenModule)]
+    if failures := {key: error for key in keyed if isinstance(error := results[key], Exception)}:
         raise PartsError(modules, failures)
     _warn(outcomes)
     return modules
 
 
-def _split(parts: dict[Any, Any], total: int, travelling: bool) -> list[list[Any]]:
+def _split(parts: Mapping[Hashable, object], total: int, travelling: bool) -> list[list[Hashable]]:
     """The keys of each job: enough jobs to keep workers busy, each small enough to send."""
-    jobs: list[list[Any]] = []
+    jobs: list[list[Hashable]] = []
     rows = 0
     for key, part in parts.items():
         if not jobs or (
@@ -156,7 +173,7 @@ def _fit_jobs(workers: Workers, jobs: list[Job], recipe: Recipe, total: int) -> 
             else [_prepare(job, recipe) for job in jobs]
         )
 
-        def ask(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        def ask(function: Callable[..., object], *arguments: object) -> list[Any]:
             answers = list(workers.map(function, shares, *arguments))
             for error in (answer for answer in answers if isinstance(answer, Exception)):
                 raise error
@@ -169,8 +186,10 @@ def _fit_jobs(workers: Workers, jobs: list[Job], recipe: Recipe, total: int) -> 
             return _fit_job(jobs[0], recipe, bar.update)
         outcomes: list[Outcome] = []
         for job, answer in zip(jobs, workers.map(_fit_job, jobs, recipe)):
-            lost = isinstance(answer, Exception)
-            outcomes += [Outcome(key, answer) for key, _ in job[0]] if lost else answer
+            if isinstance(answer, Exception):
+                outcomes += [Outcome(key, answer) for key, _ in job[0]]
+            else:
+                outcomes += answer
             bar.update(len(job[0]))
         return outcomes
 
@@ -187,20 +206,20 @@ def _read(job: Job, recipe: Recipe) -> tuple[list[Part], list[Outcome]]:
 
 def _columns(job: Job, recipe: Recipe) -> Columns | None:
     """The columns of a job's first readable part."""
-    found = (
+    readable = (
         part for label, data in zip(job[0], job[1:]) for part in _read([[label], data], recipe)[0]
     )
-    return next((part.data.columns for part in found), None)
+    return next((part.data.columns for part in readable), None)
 
 
 @computing()
 def _prepare(job: Job, recipe: Recipe) -> Share:
     parts, failures = _read(job, recipe)
-    return list(each(lambda own: Batch(recipe, own), batches(recipe, parts))), failures
+    return list(each(lambda group: Batch(recipe, group), batches(recipe, parts))), failures
 
 
 @computing()
-def _fit_job(job: Job, recipe: Recipe, on_done: Callable[[int], Any] = int) -> list[Outcome]:
+def _fit_job(job: Job, recipe: Recipe, on_done: Callable[[int], object] = int) -> list[Outcome]:
     def fit(parts: list[Part]) -> list[Outcome]:
         try:
             return fit_own(recipe, parts)
@@ -210,9 +229,9 @@ def _fit_job(job: Job, recipe: Recipe, on_done: Callable[[int], Any] = int) -> l
             return fit(parts[::2]) + fit(parts[1::2])  # find the part that is to blame
 
     parts, outcomes = _read(job, recipe)
-    for own in each(fit, batches(recipe, parts)):
-        outcomes += own
-        on_done(len(own))
+    for finished in each(fit, batches(recipe, parts)):
+        outcomes += finished
+        on_done(len(finished))
     return outcomes
 
 

@@ -26,8 +26,8 @@ def is_default_gaussian(likelihood: Likelihood | None) -> bool:
     """Whether this is `Gaussian()`, or one that differs only in where its noise starts."""
     if type(likelihood) is not likelihoods.Gaussian:
         return False
-    own, stock = describe(likelihood), _stock_gaussian()
-    return own.tree == stock.tree and own.values[0].size == 1
+    given, stock = describe(likelihood), _stock_gaussian()
+    return given.tree == stock.tree and given.values[0].size == 1
 
 
 @cache
@@ -37,7 +37,7 @@ def _stock_gaussian() -> Blueprint:
 
 def boolean_outputs(data: Any, rows: Dataset) -> tuple[bool, ...]:
     """Which outputs of `rows` were booleans in `data`, from which they were read."""
-    found = dict.fromkeys(rows.outputs, False)
+    is_boolean = dict.fromkeys(rows.outputs, False)
     if ((rows.Y == 0) | (rows.Y == 1) | np.isnan(rows.Y)).all(0).any():
         for key, (_, y) in data.items() if isinstance(data, Mapping) else [(None, data)]:
             # A pandas frame of booleans and numbers would be read as numbers throughout.
@@ -46,20 +46,20 @@ def boolean_outputs(data: Any, rows: Dataset) -> tuple[bool, ...]:
             columns = y.columns if isinstance(y, Table) else np.atleast_2d(as_array(y, "y").T)
             names = (str(key),) if key is not None else getattr(y, "names", rows.outputs)
             for name, column in zip(
-                names if set(names) <= set(found) else rows.outputs, typed or columns
+                names if set(names) <= set(is_boolean) else rows.outputs, typed or columns
             ):
                 cells = pd.Series(column).dropna().to_numpy()
-                found[name] = pd.api.types.infer_dtype(cells) == "boolean"
-    return tuple(found.values())
+                is_boolean[name] = pd.api.types.infer_dtype(cells) == "boolean"
+    return tuple(is_boolean.values())
 
 
 def likelihood_of(sketch: Likelihood, output: int, outputs: int) -> Likelihood:
     """A likelihood's sketch, cut down to one of the outputs that it serves."""
-    own = for_output(sketch, output, outputs)
-    for name, part in attributes(own).items():
+    likelihood = for_output(sketch, output, outputs)
+    for name, part in attributes(likelihood).items():
         if outputs > 1 and isinstance(part, functions.Function):
-            setattr(own, name, Selected(part, outputs, [output]))
-    return own
+            setattr(likelihood, name, Selected(part, outputs, [output]))
+    return likelihood
 
 
 def check_no_row_values(sketch: Likelihood, rows: int) -> None:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypedDict
 
 import gpflow
 import numpy as np
 from gpflow import functions, kernels
+from gpflow.functions import Function
+from gpflow.kernels import Kernel
 
 from ... import policy
-from ...aliases import Array
+from ...aliases import Array, Data, Inducing, Likelihoods, OutputNames
 from ...blueprints.blueprint import Blueprint
 from ...blueprints.build import sketch
 from ...blueprints.describe import describe
@@ -28,6 +30,22 @@ from ..options import check_parts, read_inducing
 from ..starts.sizing import Created, default_kernel, default_mean, gaussian
 from ..starts.terms import index_columns
 from .outputs import boolean_outputs, check_no_row_values, is_default_gaussian, likelihood_of
+
+Hyperparameters = Literal["own", "shared", "fixed"]
+
+
+class FitOptions(TypedDict, total=False):
+    """The keywords of `Recipe.of`, which `fit_modules` passes on."""
+
+    likelihood: Likelihoods | None
+    kernel: Kernel | None
+    mean_function: Function | None
+    num_inducing: int | None
+    inducing_variable: Inducing | None
+    hyperparameters: Hyperparameters
+    output: OutputNames | None
+    seed: int
+    allow_disclosure: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,13 +72,13 @@ class Recipe:
     def of(
         cls,
         *,
-        likelihood: Any = None,
-        kernel: Any = None,
-        mean_function: Any = None,
+        likelihood: Likelihoods | None = None,
+        kernel: Kernel | None = None,
+        mean_function: Function | None = None,
         num_inducing: int | None = None,
-        inducing_variable: Any = None,
-        hyperparameters: str = "own",
-        output: Any = None,
+        inducing_variable: Inducing | None = None,
+        hyperparameters: Hyperparameters = "own",
+        output: OutputNames | None = None,
         seed: int = 0,
         allow_disclosure: bool = False,
     ) -> "Recipe":
@@ -119,14 +137,14 @@ class Recipe:
     def whole_columns(self, inputs: int) -> list[int]:
         return index_columns(self.given.tree[0], self.given.tree[1], inputs)
 
-    def reader(self) -> Callable[[object], tuple[Dataset, tuple[bool, ...]]]:
+    def reader(self) -> Callable[[Data], tuple[Dataset, tuple[bool, ...]]]:
         """A function from a part to its checked rows, and to which outputs default to classes."""
         likelihood = self.given.sketch(self.given.tree[2]) or gaussian(None)
         mixed = isinstance(likelihood, HeterogeneousLikelihood)
         parts = list(likelihood.likelihoods) if mixed else [likelihood]
         targets = targets_of(parts)
 
-        def read(data: object) -> tuple[Dataset, tuple[bool, ...]]:
+        def read(data: Data) -> tuple[Dataset, tuple[bool, ...]]:
             rows = read_data(data, targets if mixed else targets[0], self.columns, self.outputs)
             for part in [] if self.created.likelihood else parts:
                 check_no_row_values(part, len(rows.X))
@@ -140,8 +158,8 @@ class Recipe:
         kernel, mean, likelihood = self.given.sketch(self.given.tree)
         if not isinstance(likelihood, HeterogeneousLikelihood):
             parts = [
-                likelihood_of(own, d, len(booleans))
-                if (own := self.given.sketch(self.given.tree[2]))
+                likelihood_of(given, d, len(booleans))
+                if (given := self.given.sketch(self.given.tree[2]))
                 else Bernoulli()
                 if boolean
                 else gaussian(positive(1.0))
@@ -152,9 +170,11 @@ class Recipe:
         if kernel is None:
             rich = self.may_disclose or inducing > policy.MATERN_POINTS * max(inputs, 2)
             family = self.family or (kernels.Matern52 if rich else kernels.SquaredExponential)
-            each = [default_kernel(inputs, family) for _ in range(count)]
-            several = sketch(kernels.SeparateIndependent, active_dims=slice(None), kernels=each)
-            kernel = several if count > 1 else each[0]
+            by_latent = [default_kernel(inputs, family) for _ in range(count)]
+            several = sketch(
+                kernels.SeparateIndependent, active_dims=slice(None), kernels=by_latent
+            )
+            kernel = several if count > 1 else by_latent[0]
         elif isinstance(kernel, kernels.Combination) and isinstance(
             kernel, kernels.MultioutputKernel
         ):

@@ -35,7 +35,11 @@ def release(batch: Batch, retries: int = 2) -> list[Outcome]:
     if batch.sampled:  # each then needs all its own rows
         spans = [slice(b, b + 1) for b in range(len(batch.parts))]
     retries = 0 if batch.recipe.shared else retries
-    return [outcome for own in each(lambda s: _span(batch, s, retries), spans) for outcome in own]
+    return [
+        outcome
+        for released in each(lambda s: _span(batch, s, retries), spans)
+        for outcome in released
+    ]
 
 
 def _span(batch: Batch, span: slice, retries: int) -> list[Outcome]:
@@ -75,8 +79,10 @@ def _may_lead_to_rows(Z: Array, parts: list[Part], alike: list[tuple[list[int], 
     for places, X in alike:
         suspect[places] = might_expose(Z[places], X)
         if off_grid := [k for k, place in enumerate(places) if not parts[place].repeats.on_grid]:
-            own = np.take(places, off_grid)
-            suspect[own] |= Reader(X[off_grid], [parts[k].repeats for k in own]).hits(Z[own]).any(1)
+            checked = np.take(places, off_grid)
+            suspect[checked] |= (
+                Reader(X[off_grid], [parts[k].repeats for k in checked]).hits(Z[checked]).any(1)
+            )
     return suspect
 
 

@@ -42,10 +42,10 @@ class _Survey:
     periods: Array | None
 
 
-def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], Any]) -> list[Outcome]:
-    surveys = [survey for own in ask(_survey) for survey in own]
+def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], object]) -> list[Outcome]:
+    surveys = [survey for answer in ask(_survey) for survey in answer]
     if not surveys:
-        return [outcome for own in ask(_finish, [], None, True) for outcome in own]
+        return [outcome for answer in ask(_finish, [], None, True) for outcome in answer]
     if len({(survey.Z.shape[1], survey.booleans) for survey in surveys}) > 1:
         raise DataError(
             'With hyperparameters="shared", all parts need the same columns and outputs.'
@@ -70,11 +70,11 @@ def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], Any]) -> list[Out
     hints = starts.hints(usual[-1], recipe.hides) | {structure.inducing[0]: HELD}
     tolerance = policy.part_tolerance(0.1 * sizes.rows)
     trainer = Trainer(policy.PART_STEPS, on_step)
-    found = trainer.climb(
+    best = trainer.climb(
         "shared hyperparameters", evaluate, structure.tree, usual, hints, tolerance
     )
-    finished = ask(_finish, found.values, family, found.converged[0])
-    return [outcome for own in finished for outcome in own]
+    finished = ask(_finish, best.values, family, best.converged[0])
+    return [outcome for answer in finished for outcome in answer]
 
 
 def _joined(parts: Sequence[Summary]) -> Summary:
@@ -106,15 +106,15 @@ def _in_family(share: Share, family: type | None) -> list[Batch]:
 
 def _for_each_part(batch: Batch, values: Values) -> list[Array]:
     return [
-        own if slot in batch.structure.inducing else np.repeat(value, len(own), 0)
-        for slot, (own, value) in enumerate(zip(batch.values, values))
+        present if slot in batch.structure.inducing else np.repeat(value, len(present), 0)
+        for slot, (present, value) in enumerate(zip(batch.values, values))
     ]
 
 
 def _total(parts: Sequence[tuple[Array, Gradients]]) -> tuple[Array, Gradients]:
     gradients: Gradients = {}
-    for _, own in parts:
-        accumulate(gradients, own)
+    for _, addition in parts:
+        accumulate(gradients, addition)
     return sum((bound for bound, _ in parts), np.zeros(1)), gradients
 
 
@@ -128,8 +128,10 @@ def _bound(
             _for_each_part(batch, values), everyone, gradient
         )
         accept(np.isfinite(bounds))
-        own = {k: g.sum(0)[None] for k, g in gradients.items() if k not in batch.structure.inducing}
-        return bounds.sum()[None], own
+        summed = {
+            k: g.sum(0)[None] for k, g in gradients.items() if k not in batch.structure.inducing
+        }
+        return bounds.sum()[None], summed
 
     return _total(list(each(of, _in_family(share, family))))
 
@@ -140,4 +142,5 @@ def _finish(share: Share, values: Values, family: type | None, converged: bool) 
         batch.values, batch.converged[:] = _for_each_part(batch, values), converged
         return release(batch)
 
-    return [outcome for own in each(of, _in_family(share, family)) for outcome in own] + share[1]
+    by_batch = each(of, _in_family(share, family))
+    return [outcome for released in by_batch for outcome in released] + share[1]

@@ -28,8 +28,8 @@ class MeanProbe:
         ]
         Z = values[structure.inducing[0]]
         count = 32 + 2 * sum(values[slot][0].size for slot in self.slots) // structure.functions
-        own = spread(Z)
-        reach = 0.3 * np.where(own > 0, own, extent)
+        sd = spread(Z)
+        reach = 0.3 * np.where(sd > 0, sd, extent)
         reach[:, index_columns(structure.kernel, structure.mean_node, Z.shape[2])] = 0
         draws = np.random.default_rng(0).normal(size=(count, Z.shape[2]))
         self.points = Z[:, np.linspace(0, Z.shape[1] - 1, count).round().astype(int)]
@@ -43,13 +43,15 @@ class MeanProbe:
         """By slot, each element's slope on the mean at each point, in `sd`s: `[B, size, J n]`."""
         B, n, D = self.points.shape
         # Each point is a problem of its own, as gradients are summed within a problem.
-        own = {slot.index for slot in slots_of(self.structure.mean_node)}
-        tiled = [np.repeat(value, n, 0) if i in own else value for i, value in enumerate(values)]
+        mean_slots = {slot.index for slot in slots_of(self.structure.mean_node)}
+        tiled = [
+            np.repeat(value, n, 0) if i in mean_slots else value for i, value in enumerate(values)
+        ]
         pull = self.structure.mean(tiled, self.points.reshape(-1, 1, D), self.functions)[1]
         scales = np.repeat(1 / (sd * np.sqrt(n)), n, 0)[..., None]
-        each = [pull(scales * (np.array(self.functions) == j)[:, None]) for j in self.functions]
+        pulls = [pull(scales * (np.array(self.functions) == j)[:, None]) for j in self.functions]
         return {
-            slot: np.nan_to_num(np.concatenate([T(g[slot].reshape(B, n, -1)) for g in each], 2))
+            slot: np.nan_to_num(np.concatenate([T(g[slot].reshape(B, n, -1)) for g in pulls], 2))
             for slot in self.slots
         }
 
@@ -71,8 +73,8 @@ class MeanProbe:
         for _ in range(_NEWTON_STEPS):
             gaps, moved = misfit(values), list(values)
             step = basis @ (T(basis) @ effect @ gaps)
-            for slot, own in zip(self.slots, np.split(step, ends[:-1], 1)):
-                moved[slot] = values[slot] + own.reshape(values[slot].shape)
+            for slot, change in zip(self.slots, np.split(step, ends[:-1], 1)):
+                moved[slot] = values[slot] + change.reshape(values[slot].shape)
             worse = np.sum(misfit(moved) ** 2 - gaps**2, (1, 2)) > 0
             for slot in self.slots:
                 moved[slot][worse] = values[slot][worse]

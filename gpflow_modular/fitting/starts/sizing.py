@@ -1,10 +1,12 @@
 """Starting values and weak priors from the sizes of the data, for a batch of problems."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from gpflow import functions, kernels, likelihoods
+from gpflow.functions import Function
+from gpflow.kernels import Kernel
+from gpflow.likelihoods import Likelihood
 from gpflow.quadrature import NDiagGHQuadrature
 
 from ... import policy
@@ -47,23 +49,23 @@ class Sizes:
     rows: Array
 
     @classmethod
-    def of_rows(cls, parts: list[Any], moments: "Moments") -> "Sizes":
+    def of_rows(cls, parts: list[Likelihood], moments: "Moments") -> "Sizes":
         """:param parts: each output's likelihood."""
         D = moments.mean.shape[1] - len(parts)
-        each = [
+        by_output = [
             family_of(part).sizes(
                 *(m[:, D + d] for m in (moments.mean, moments.var, moments.count))
             )
             for d, part in enumerate(parts)
         ]
-        level, variance = (np.concatenate(own, 1) for own in zip(*each))
+        level, variance = (np.concatenate(column, 1) for column in zip(*by_output))
         sd = np.sqrt(np.where(moments.var > 0, moments.var, 1)[:, None, :D])
         return cls(level, variance, np.repeat(sd, level.shape[1], 1), moments.count[:, 0])
 
     def take(self, problems: Array) -> "Sizes":
         return Sizes(*(array[problems] for array in vars(self).values()))
 
-    def shortened(self, factor: Any) -> "Sizes":
+    def shortened(self, factor: Array | float) -> "Sizes":
         return replace(self, lengthscales=self.lengthscales * factor)
 
 
@@ -87,7 +89,7 @@ class Moments:
         return self._weighted(self.count.T[None], self.mean.T[None], self.var.T[None])
 
     @classmethod
-    def _weighted(cls, weights: Array, cells: Array, variances: Any) -> "Moments":
+    def _weighted(cls, weights: Array, cells: Array, variances: Array | int) -> "Moments":
         # Measured from one of the cells, so that a constant column has a variance of exactly 0.
         origin = np.nan_to_num(np.take_along_axis(cells, weights.argmax(2)[..., None], 2))
         cells, count = np.where(weights > 0, cells - origin, 0), weights.sum(2)
@@ -99,17 +101,17 @@ class Moments:
 
 
 def default_kernel(
-    inputs: int, cls: type = kernels.Matern52, active_dims: Any = slice(None)
-) -> Any:
+    inputs: int, cls: type = kernels.Matern52, active_dims: slice | Array = slice(None)
+) -> Kernel:
     lengthscales = positive(np.ones(inputs)[active_dims])
     return sketch(cls, active_dims=active_dims, variance=positive(1.0), lengthscales=lengthscales)
 
 
-def default_mean(count: int) -> Any:
+def default_mean(count: int) -> Function:
     return sketch(functions.Constant, c=free(np.zeros(count)))
 
 
-def gaussian(variance: Any) -> Any:
+def gaussian(variance: object) -> Likelihood:
     """A sketch of a Gaussian likelihood without GPflow's absolute floor, which has units."""
     return sketch(
         likelihoods.Gaussian,
@@ -140,11 +142,13 @@ def sized(structure: Structure, values: Values, sizes: Sizes, which: Created) ->
 
     for q, covariance in enumerate(structure.covariances):
         if which.kernel and isinstance(covariance, Stationary):
-            own = q % structure.functions
-            put(covariance.variance, sizes.variance[:, own])
+            function = q % structure.functions
+            put(covariance.variance, sizes.variance[:, function])
             # Latents beyond one for each function start at finer scales.
             finer = 2.0 ** -(q // structure.functions)
-            put(covariance.lengthscales, finer * sizes.lengthscales[:, own][:, covariance.dims])
+            put(
+                covariance.lengthscales, finer * sizes.lengthscales[:, function][:, covariance.dims]
+            )
     if which.mean and structure.mean.slot is not None:
         put(structure.mean.slot, sizes.level)
     for function, slot, power in noise_slots(structure) if which.likelihood else []:

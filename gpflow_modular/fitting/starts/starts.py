@@ -22,7 +22,7 @@ def periods_in(structure: Structure, X: Array, Y: Array) -> Array | None:
     """The strongest periods `[B, terms, D]` of each part's first output, if the kernel has any."""
     if not (terms := cyclic_terms(structure, X.shape[2])):
         return None
-    columns = np.unique(np.concatenate([own for _, own in terms]))
+    columns = np.unique(np.concatenate([dims for _, dims in terms]))
     periods = np.full((len(X), len(terms), X.shape[2]), np.nan)
     for b, (x, y) in enumerate(zip(X, Y)):
         periods[b][:, columns] = strongest_periods(x[:, columns], y[:, 0], len(terms))
@@ -114,7 +114,9 @@ class Starts:
     def afresh(self) -> list[list[Array]]:
         """For a fit that has lost to a linear model: a start that is nearly that model."""
         left = self._with_mean[1]
-        counts = [own.functions.stop - own.functions.start for own in self.structure.outputs]
+        counts = [
+            output.functions.stop - output.functions.start for output in self.structure.outputs
+        ]
         effects = np.repeat(np.abs(self.trend.slope), counts, 1) * left.lengthscales
         shares = np.nan_to_num(effects / np.linalg.norm(effects, axis=2, keepdims=True))
         # No input is ruled out: it may matter in a way that no line shows.
@@ -134,9 +136,9 @@ class Starts:
         self, scale: Array | float, periods: Array | None = None, variance: float = 1.0
     ) -> list[Array]:
         values, left = self._with_mean
-        own = replace(left, variance=np.minimum(left.variance, self.data.variance))
+        capped = replace(left, variance=np.minimum(left.variance, self.data.variance))
         sizer = KernelSizer(
-            sized(self.structure, values, own, Created(likelihood=True)),
+            sized(self.structure, values, capped, Created(likelihood=True)),
             self.trend.centre[:, 0],
             left.lengthscales[:, 0],
             periods,

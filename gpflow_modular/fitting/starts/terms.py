@@ -31,7 +31,7 @@ def inner(node: Node, kind: type) -> list[Node]:
         if isinstance(tree, Node) and tree.cls is list:
             tree = tree["items"]
         if isinstance(tree, tuple):
-            return [own for part in tree for own in found(part)]
+            return [term for part in tree for term in found(part)]
         return [tree] if isinstance(tree, Node) and issubclass(tree.cls, kind) else []
 
     return found(tuple(part for _, part in node.fields))
@@ -52,21 +52,21 @@ def active(kernel: Node, columns: Array) -> Array:
 
 def kernel_terms(kernel: Node, columns: Array) -> Iterator[tuple[Node, Array]]:
     """A kernel and every kernel inside it, each with the columns that it acts on."""
-    own = active(kernel, columns)
+    dims = active(kernel, columns)
     parts = inner(kernel, kernels.Kernel)
-    yield kernel, active(parts[0], own) if issubclass(kernel.cls, kernels.Periodic) else own
+    yield kernel, active(parts[0], dims) if issubclass(kernel.cls, kernels.Periodic) else dims
     for part in parts:
-        yield from kernel_terms(part, own)
+        yield from kernel_terms(part, dims)
 
 
 def index_columns(kernel: Node | None, mean: Node | None, inputs: int) -> list[int]:
     """The columns that a kernel or mean reads as whole numbers, such as a `Coregion`'s task."""
     terms = kernel_terms(kernel, np.arange(inputs)) if kernel else ()
-    found = {int(columns[-1]) for node, columns in terms if issubclass(node.cls, _INDEXED)}
+    indexed = {int(columns[-1]) for node, columns in terms if issubclass(node.cls, _INDEXED)}
     means = (node.cls for node in parts_of(mean) if isinstance(node, Node))
     if any(issubclass(cls, functions.SwitchedFunction) for cls in means):
-        found.add(inputs - 1)
-    return sorted(found)
+        indexed.add(inputs - 1)
+    return sorted(indexed)
 
 
 def period_of(kernel: Node) -> Slot | None:
@@ -75,8 +75,10 @@ def period_of(kernel: Node) -> Slot | None:
 
 def cyclic_terms(structure: Structure, inputs: int) -> list[tuple[Slot, Array]]:
     """Each period that may be trained, with the columns that it acts on."""
-    terms = (term for own in structure.latents for term in kernel_terms(own, np.arange(inputs)))
-    return list({slot: own for node, own in terms if (slot := period_of(node))}.items())
+    terms = (
+        term for latent in structure.latents for term in kernel_terms(latent, np.arange(inputs))
+    )
+    return list({slot: dims for node, dims in terms if (slot := period_of(node))}.items())
 
 
 def put(values: list[Array], index: int, new: Array) -> None:
@@ -106,20 +108,23 @@ class KernelSizer:
         """:param variance: each function's, `[B, J]`, and `lengths` its own, `[B, J, D]`."""
         for q, latent in enumerate(structure.latents):
             # Latents beyond one for each function start at finer scales.
-            turn, own = divmod(q, structure.functions)
+            turn, function = divmod(q, structure.functions)
             self.size(
-                latent, np.arange(self.sd.shape[1]), variance[:, own], lengths[:, own] / 2**turn
+                latent,
+                np.arange(self.sd.shape[1]),
+                variance[:, function],
+                lengths[:, function] / 2**turn,
             )
 
     def size(self, kernel: Node, columns: Array, variance: Array, lengths: Array) -> None:
         """:param variance: `[B]`; `lengths`, `[B, D]`, are the lengthscales for all inputs."""
-        own, parts = active(kernel, columns), inner(kernel, kernels.Kernel)
-        squares = (self.centre**2 + self.sd**2)[:, own] * len(own)
-        new = {"variance": variance, "lengthscales": lengths[:, own]}
+        dims, parts = active(kernel, columns), inner(kernel, kernels.Kernel)
+        squares = (self.centre**2 + self.sd**2)[:, dims] * len(dims)
+        new = {"variance": variance, "lengthscales": lengths[:, dims]}
         shares = [variance] * len(parts)
         if issubclass(kernel.cls, kernels.Periodic):
             # Its base kernel measures phases, which have no units.
-            own, lengths = active(parts[0], own), np.clip(lengths / self.sd, 0.5, None)
+            dims, lengths = active(parts[0], dims), np.clip(lengths / self.sd, 0.5, None)
         elif issubclass(kernel.cls, kernels.Polynomial):
             half = variance ** (1 / bind(kernel["degree"])) / 2
             new = {"offset": half, "variance": half[:, None] / squares}
@@ -131,7 +136,7 @@ class KernelSizer:
             self._size_tasks(kernel, variance)
         elif issubclass(kernel.cls, kernels.ChangePoints):
             places = np.linspace(-1.5, 1.5, len(parts) + 1)[1:-1]
-            first = self.centre[:, own[:1]], self.sd[:, own[:1]]
+            first = self.centre[:, dims[:1]], self.sd[:, dims[:1]]
             new = {"locations": first[0] + first[1] * places, "steepness": 5 / first[1]}
         elif issubclass(kernel.cls, kernels.Product):
             carrier = next((part for part in parts if _has_scale(part)), None)
@@ -145,10 +150,10 @@ class KernelSizer:
             ):
                 put(self.values, slot.index, value)
         if (slot := period_of(kernel)) and self.periods is not None:
-            self._size_period(slot, own)
+            self._size_period(slot, dims)
         alike: list[tuple[type, list[int]]] = []
         for part, share in zip(parts, shares):
-            seen = columns if issubclass(kernel.cls, kernels.Periodic) else own
+            seen = columns if issubclass(kernel.cls, kernels.Periodic) else dims
             # Terms of a sum that started alike would stay alike.
             alike.append((part.cls, active(part, seen).tolist()))
             twins = alike.count(alike[-1]) - 1 if issubclass(kernel.cls, kernels.Sum) else 0
@@ -167,10 +172,10 @@ class KernelSizer:
     def _size_period(self, slot: Slot, columns: Array) -> None:
         assert self.periods is not None
         self._cycles += [] if slot in self._cycles else [slot]
-        found = self.periods[:, self._cycles.index(slot)][:, columns]
-        put(self.values, slot.index, np.where(np.isnan(found), 4 * self.sd[:, columns], found))
+        periods = self.periods[:, self._cycles.index(slot)][:, columns]
+        put(self.values, slot.index, np.where(np.isnan(periods), 4 * self.sd[:, columns], periods))
 
 
 def _has_scale(kernel: Node) -> bool:
-    own = any(slot_of(kernel, name) for name in ("variance", "kappa"))
-    return own or any(map(_has_scale, inner(kernel, kernels.Kernel)))
+    scaled = any(slot_of(kernel, name) for name in ("variance", "kappa"))
+    return scaled or any(map(_has_scale, inner(kernel, kernels.Kernel)))

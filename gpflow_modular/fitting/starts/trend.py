@@ -32,10 +32,8 @@ class Sums:
         # Measured from one of the rows, so that a constant column has a variance of exactly 0.
         origin = np.nan_to_num(np.take_along_axis(cells, weights.argmax(2)[..., None, None], 2))
         count, weights = weights.sum(2), weights[..., None]
-        cells, total = (
-            np.where(weights > 0, cells - origin, 0),
-            np.maximum(count, 1)[..., None, None],
-        )
+        cells = np.where(weights > 0, cells - origin, 0)
+        total = np.maximum(count, 1)[..., None, None]
         mean = T(weights) @ cells / total
         cells -= mean
         return cls(count, (origin + mean)[:, :, 0], (T(cells * weights) @ cells + within) / total)
@@ -91,8 +89,8 @@ def curved_inputs(X: Array, y: Array) -> Array:
     basis, target = [normalised(X - X[:, :1])], normalised(y[..., None])
     for _ in range(2):
         term = normalised(basis[-1] * basis[0])
-        term -= sum(own * np.sum(own * term, 1, keepdims=True) for own in basis)
+        term -= sum(vector * np.sum(vector * term, 1, keepdims=True) for vector in basis)
         basis.append(normalised(term) * (np.linalg.norm(term, axis=1, keepdims=True) > 1e-6))
     targets = np.concatenate([target, normalised(np.abs(target))], 2)
-    explained = sum((T(targets) @ own) ** 2 for own in basis)
+    explained = sum((T(targets) @ vector) ** 2 for vector in basis)
     return (rows * explained).max(1) > chdtri(len(basis), policy.FALSE_FINDS / X.shape[2])

@@ -31,10 +31,8 @@ def natural_units(
         return Hint(unit.reshape(len(value), *[1] * (value.ndim - 2), *[-1] * (value.ndim > 1)))
 
     Z = values[structure.inducing[0]]
-    whole, extent = (
-        index_columns(structure.kernel, structure.mean_node, Z.shape[2]),
-        np.where(spread(Z) > 0, spread(Z), lengths),
-    )
+    whole = index_columns(structure.kernel, structure.mean_node, Z.shape[2])
+    extent = np.where(spread(Z) > 0, spread(Z), lengths)
     for index in structure.inducing:
         step = spread(values[index]) * min(3 * Z.shape[1] ** (-1 / Z.shape[2]), 1)
         step[:, whole] = 0
