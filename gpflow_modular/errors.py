@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from inspect import signature
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -99,3 +99,10 @@ def check_options(caller: str, options: Iterable[str], target: Callable[..., obj
     known = [name for name, p in signature(target).parameters.items() if p.kind is p.KEYWORD_ONLY]
     if unknown := [name for name in options if name not in known]:
         raise ArgumentError(f"{caller} has no option {listing(unknown)}; it has {listing(known)}.")
+
+
+def check_level(level: object) -> None:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ArgumentError(
+            f"level must be a probability between 0 and 1, such as 0.95, not {level!r}."
+        )

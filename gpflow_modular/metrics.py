@@ -53,7 +53,8 @@ def mae(y: Inputs | Predictor | GPModel, predicted: Inputs | Data) -> float:
 def _errors(first: Any, second: Inputs | Data) -> Array:
     if hasattr(first, "predict_y"):
         X, Y = _rows(first, second)
-        first, second = _as_predicted(first, Y), first.predict_y(X)[0]
+        model = first.snapshot() if isinstance(first, Predictor) else first
+        first, second = _as_predicted(first, Y), model.predict_y(X)[0]
     y, predicted = _cells(first, second)
     return y - predicted
 
@@ -72,7 +73,9 @@ def _rows(model: Predictor | GPModel, data: Any) -> tuple[Array, Array]:
         ).observed()
     else:
         rows = read_data(data, family_of(model.likelihood).targets).observed()
-    return rows.X, rows.Y
+        if not rows.columns.is_plain:
+            raise DataError("A stock GPflow model takes inputs that are numbers and all finite.")
+    return rows.with_given, rows.Y
 
 
 def _in_order_of(y: object, values: object) -> Array:

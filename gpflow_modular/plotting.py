@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from .aliases import Array, Inputs
-from .data.inputs import read_inputs
 from .data.tables import Table, as_table
 from .errors import ArgumentError, listing
 from .evidence.evidence import Modules, as_modules
@@ -223,7 +222,7 @@ def _extent(
     if X is None:
         points = np.concatenate([Z[0] for Z in snapshot.prior.Z] + [m.Z for m in modules])
     else:
-        points = read_inputs(X, snapshot.columns)[0]
+        points = snapshot.read(X, observations=False)
     if not len(points) or not np.ptp(points, axis=0).all():
         raise ArgumentError("There is no range to draw: give an X that varies in every column.")
     return points.min(0), points.max(0)

@@ -92,6 +92,14 @@ def scales_to_try(inducing: int, inputs: int) -> list[float]:
     return [1.0, finest**0.5, finest] if finest < 0.3 else [1.0, finest]
 
 
+# ---- Tables
+
+# The most levels of one column. Each is an input of the kernel.
+MOST_LEVELS = 100
+# A text column with more labels than this is no category if they are numbers, or if they are this
+# share of its rows.
+FEW_LABELS, DISTINCT_SHARE = 8, 0.8
+
 # ---- A default module
 
 # The rows of a part of `partition`. Smaller ones are quicker and follow local changes; larger ones
@@ -272,6 +280,8 @@ def steps_to_move(inducing: int, points: int) -> int:
 
 # Quadrature nodes along each function for an interval: with one function, and with more.
 INTERVAL_NODES = 40, 12
+# Quasi-random draws for the interval of a probability that has no closed form.
+INTERVAL_DRAWS = 2048
 # The variance of a count's peak, over the prior's. Above this GPflow's grid holds, and is kept.
 NARROW_PEAK = 1 / 3
 

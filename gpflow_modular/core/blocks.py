@@ -47,18 +47,25 @@ class RowBlock:
     points: Array
     y: Array
     weight: Array
+    # The columns that the likelihoods name, `[B, n, ·]`.
+    given: Array | None = None
 
     @classmethod
-    def split(cls, structure: Structure, X: Array, Y: Array, length: int) -> list["RowBlock"]:
+    def split(
+        cls, structure: Structure, X: Array, Y: Array, length: int, given: Array | None = None
+    ) -> list["RowBlock"]:
         """Blocks of `length` rows from `X` and `Y` `[B, N, ·]`, where NaN is "not observed"."""
         blocks = []
         for start in range(0, X.shape[1], length):
-            y = T(Y[:, start : start + length])
+            span = slice(start, start + length)
+            y = T(Y[:, span])
             seen = ~np.isnan(y)
             if not seen.all():  # a hole takes any valid target, which its weight then cancels
                 valid = np.take_along_axis(y, seen.argmax(2)[..., None], 2)
                 y = np.where(seen, y, np.nan_to_num(valid, nan=0.5))
-            blocks.append(cls(structure, X[:, start : start + length], y, seen))
+            blocks.append(
+                cls(structure, X[:, span], y, seen, None if given is None else given[:, span])
+            )
         return blocks
 
     @property
@@ -70,9 +77,9 @@ class RowBlock:
         return all(output.noise for output in self.structure.outputs)
 
     def take(self, problems: Array) -> "RowBlock":
-        return RowBlock(
-            self.structure, self.points[problems], self.y[problems], self.weight[problems]
-        )
+        given = None if self.given is None else self.given[problems]
+        points, y, weight = self.points[problems], self.y[problems], self.weight[problems]
+        return RowBlock(self.structure, points, y, weight, given)
 
     def observe(self, at_points: Array) -> Array:
         return at_points
@@ -110,7 +117,12 @@ class RowBlock:
                 accumulate(gradients, pull((weight * (misfit - 1) / (2 * noise))[:, None]))
                 continue
             weight = weight if active is None else weight * active[:, None]
-            cells = self.points, T(mean[:, span]), T(var[:, span]), y[..., None]
+            cells = (
+                output.beside(self.points, self.given),
+                T(mean[:, span]),
+                T(var[:, span]),
+                y[..., None],
+            )
             expected, by_mean, by_var, by_slot = _expectations(output, values, cells, weight)
             value += np.sum(weight * expected, 1)
             factors[:, 0, span] = beta = -2 * T(by_var)
@@ -131,6 +143,9 @@ def _expectations(
     """Each cell's expected log-likelihood, and weighted gradients by mean, variance and slot."""
     node, method = output.node, _variational_expectations
     if len(weight) > 1 and slots_of(node):
+        # A hole takes an observed row's place, as its own inputs may not suit the target put there.
+        first = np.take_along_axis(cells[0], weight.argmax(1)[:, None, None], 1)
+        cells = np.where(weight[..., None] > 0, cells[0], first), *cells[1:]
         expected, by_cell, by_slot = traced.pull_back(node, method, values, cells, weight * 1.0)
         return expected, by_cell[1], by_cell[2], by_slot
     # The problems share one likelihood, so one flat call serves, on the observed cells alone.

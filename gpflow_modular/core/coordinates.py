@@ -1,6 +1,6 @@
 """Unit-free coordinates for the trainable parameters, so that a fit is the same in any units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -27,6 +27,7 @@ class Hint:
     :param effect: `[B, size, n]`, what each element does to some `n` numbers. Parameters that have
         one are searched together, along directions whose effects are unrelated and of size 1. A
         slope then turns about the data, and not about the origin.
+    :param ties: a label for each element. Those of one label move together.
     """
 
     unit: Array | float = 1.0
@@ -35,11 +36,11 @@ class Hint:
     floor: Array | float = 0.0
     effect: Array | None = None
     side: int = 0
+    ties: tuple[int, ...] = ()
 
     def take(self, problems: Array) -> "Hint":
-        return Hint(
-            *(field[problems] if np.ndim(field) else field for field in vars(self).values())
-        )
+        arrays = {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        return replace(self, **{name: part[problems] for name, part in arrays.items() if part.ndim})
 
 
 Hints = dict[int, Hint]
@@ -89,7 +90,7 @@ class Coordinates:
     def reach(self) -> Array:
         """How far one step may go: about a factor of seven for a positive parameter."""
         return self._join(
-            [np.where(a.lower is None, np.inf, 2 / np.abs(a.unit)) for a in self.axes]
+            [a.of_firsts(np.where(a.lower is None, np.inf, 2 / np.abs(a.unit))) for a in self.axes]
         )
 
     def decode(self, x: Array, which: Array) -> list[Array]:
@@ -112,7 +113,13 @@ class Coordinates:
 
 class _Axis:
     def __init__(self, slot: Slot, value: Array, hint: Hint, start: int) -> None:
-        self.slot, self.span = slot, slice(start, start + value[0].size)
+        # The first element of each coordinate, and the coordinate of each element.
+        _, self.firsts, self.tied, counts = np.unique(
+            hint.ties or range(value[0].size), True, True, True
+        )
+        self.slot, self.span = slot, slice(start, start + len(self.firsts))
+        # One prior for each coordinate, however many elements share it.
+        self.fellows = counts[self.tied].reshape(value.shape[1:])
         self.unit, self.width, floor = (
             np.broadcast_to(a, value.shape) for a in (hint.unit, hint.width, hint.floor)
         )
@@ -146,11 +153,15 @@ class _Axis:
         return lower + (self.upper - lower) * expit(place)
 
     def encode(self, value: Array) -> Array:
-        return np.where(self.unit != 0, (self.unconstrain(value) - self.origin) / self.unit, 0)
+        moved = (self.unconstrain(value) - self.origin) / self.unit
+        return self.of_firsts(np.where(self.unit != 0, moved, 0))
+
+    def of_firsts(self, by_element: Array) -> Array:
+        return by_element.reshape(len(by_element), -1)[:, self.firsts]
 
     def place(self, x: Array, which: Array) -> Array:
         origin = self.origin[which]
-        return origin + self.unit[which] * x[:, self.span].reshape(origin.shape)
+        return origin + self.unit[which] * x[:, self.span][:, self.tied].reshape(origin.shape)
 
     def pull(self, x: Array, which: Array, gradient: Array | float) -> tuple[Array, Array]:
         place, log_prior = self.place(x, which), np.zeros(len(x))
@@ -169,11 +180,18 @@ class _Axis:
                 tape.watch(source := tf.constant(place))
                 value = self.transform.forward(source)
             gradient = tape.gradient(value, source, tf.constant(gradient + 0 * place)).numpy()
-        return log_prior, gradient * self.unit[which]
+        gradient = (gradient * self.unit[which]).reshape(len(x), -1)
+        if len(self.firsts) < len(self.tied):
+            gradient = gradient @ np.eye(len(self.firsts))[self.tied]
+        return log_prior, gradient
 
     def _weak_prior(self, value: Array, which: Array) -> tuple[Array, Array]:
         assert self.centre is not None
-        centre, width, by_log = self.centre[which], self.width[which], self.lower is not None
+        centre, width, by_log = (
+            self.centre[which],
+            self.width[which] * self.fellows**0.5,
+            self.lower is not None,
+        )
         score = (np.log(value / centre) if by_log else value - centre) / width
         score = np.where(self.side * score < 0, 0, score)
         slope = -score / width / (value if by_log else 1)

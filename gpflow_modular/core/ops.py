@@ -6,9 +6,16 @@ from typing import TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from ..aliases import Array
 from .linalg import cholesky, invert_lower
 
 Ops: TypeAlias = SimpleNamespace
+
+
+def _add_at(array: Array, rows: Array, additions: Array) -> Array:
+    np.add.at(array := array.copy(), rows, additions)
+    return array
+
 
 NUMPY = Ops(
     constant=np.asarray,
@@ -26,6 +33,11 @@ NUMPY = Ops(
     dot=lambda left, right: np.einsum("...i,...i->...", left, right),
     diagonal=lambda matrices: np.einsum("...ii->...i", matrices),
     eye_like=lambda matrices: np.eye(matrices.shape[-1]),
+    mean=np.mean,
+    isnan=np.isnan,
+    where=np.where,
+    argwhere=np.argwhere,
+    add_at=_add_at,
     shape=np.shape,
     stack=np.stack,
     reshape=np.reshape,
@@ -50,6 +62,11 @@ TENSORFLOW = Ops(
     dot=lambda left, right: tf.reduce_sum(left * right, -1),
     diagonal=tf.linalg.diag_part,
     eye_like=lambda matrices: tf.eye(tf.shape(matrices)[-1], dtype=tf.float64),
+    mean=tf.reduce_mean,
+    isnan=tf.math.is_nan,
+    where=tf.where,
+    argwhere=tf.where,
+    add_at=lambda array, rows, additions: tf.tensor_scatter_nd_add(array, rows[:, None], additions),
     shape=tf.shape,
     stack=tf.stack,
     reshape=tf.reshape,

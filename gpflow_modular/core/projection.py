@@ -22,7 +22,7 @@ class HasPoints(Protocol):
     def points(self) -> Array: ...
 
 
-Evidence = TypeVar("Evidence", bound=HasPoints)
+Projected = TypeVar("Projected", bound=HasPoints)
 Made = TypeVar("Made")
 Result = TypeVar("Result")
 # What `marginals` keeps for `pull`: the latents' means, variances and `L⁻ᵀ (I − S) A`.
@@ -33,7 +33,7 @@ class Passes(Generic[Made]):
     """Repeated passes over `make(block)`, keeping as many of them as the memory budget allows."""
 
     def __init__(
-        self, make: Callable[[Evidence], Made], blocks: Sequence[Evidence], width: int
+        self, make: Callable[[Projected], Made], blocks: Sequence[Projected], width: int
     ) -> None:
         self.make, self.blocks = make, blocks
         entries = np.cumsum([block.points[..., 0].size * width for block in blocks])

@@ -12,12 +12,13 @@ from gpflow.base import TensorType
 from ..aliases import Array
 from ..blueprints.build import bind
 from ..blueprints.tree import Node, Slot, Tree, holds, slots_of
+from ..data.targets import Targets, naming_columns
 from ..errors import UnsupportedModelError
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.family import Family, function_count
 from ..likelihoods.heterogeneous import output_likelihoods
 from ..likelihoods.levels import level_at
-from ..likelihoods.stock import family_of
+from ..likelihoods.stock import family_of, targets_of
 from .covariance import Pull, covariance_of, evaluate
 from .functions import UNUSED_ROWS, LocalNoise, local_noise
 from .linalg import T
@@ -96,6 +97,8 @@ class Output:
     functions: slice
     noise: Field | None
     column: int
+    # Its place among the columns that follow the inputs, if its likelihood names one.
+    given: int | None
 
     @cached_property
     def family(self) -> Family:
@@ -104,6 +107,12 @@ class Output:
     @cached_property
     def learns_noise(self) -> bool:
         return self.noise is not None and any(slot.trainable for slot in slots_of(self.node))
+
+    def beside(self, X: Array, given: Array | None) -> Array:
+        """The inputs `[..., D]` as its likelihood takes them: with its column, if it names one."""
+        if self.given is None or given is None:
+            return X
+        return np.concatenate([X, given[..., self.given, None]], -1)
 
     def noise_at(self, values: Values, X: Array) -> tuple[Array, Pull]:
         assert self.noise is not None
@@ -128,18 +137,29 @@ class Structure:
 
         mixed = issubclass(self.likelihood.cls, HeterogeneousLikelihood)
         self.outputs: list[Output] = []
+        self.given: list[Targets] = []
         start = 0
         for d, part in enumerate(output_likelihoods(bind(self.likelihood), self.functions)):
             node = self.likelihood["likelihoods"]["items"][d] if mixed else self.likelihood
             noise = _noise_field(node) if node.cls is likelihoods.Gaussian else None
             span = slice(start, start + function_count(part))
             start = span.stop
-            self.outputs.append(Output(node, part, span, noise, 0 if mixed else d))
+            given = len(self.given) if family_of(part).column is not None else None
+            self.given += naming_columns(targets_of([part]))
+            self.outputs.append(Output(node, part, span, noise, 0 if mixed else d, given))
         if start != self.functions or len(self.latents) != len(inducing):
             raise UnsupportedModelError(
                 f"The likelihood needs {start} function(s), but the kernel gives {self.functions} "
                 f"from {len(self.latents)} latent(s). W must have one row for each function."
             )
+
+    def per_unit(self, Y: Array, given: Array | None) -> Array:
+        """Targets `[..., outputs]` as if each likelihood's column were 1."""
+        Y = Y if given is None else Y.copy()
+        for d, output in enumerate(self.outputs):
+            if given is not None and output.given is not None:
+                Y[..., d] = output.family.per_unit(given[..., output.given], Y[..., d])
+        return Y
 
     @property
     def likelihoods(self) -> list[likelihoods.Likelihood]:

@@ -17,6 +17,7 @@ from ..aliases import Array
 from ..blueprints.build import bind
 from ..blueprints.tree import Node, slots_of
 from ..errors import UnsupportedModelError
+from ..likelihoods.heterogeneous import reading_last
 from ..likelihoods.ordinal import computable
 
 Values = Sequence[Array]
@@ -81,7 +82,9 @@ def _trace(
 
     def forward(arrays: Sequence[tf.Tensor]) -> tf.Tensor | Sequence[tf.Tensor]:
         by_slot = dict(zip(indices, arrays[count:]))
-        outputs = method(computable(bind(node, lambda slot: by_slot[slot.index])), *arrays[:count])
+        outputs = method(
+            reading_last(computable(bind(node, lambda slot: by_slot[slot.index]))), *arrays[:count]
+        )
         # The inputs have any number of rows, so a known number comes from the object's own arrays.
         for output in tf.nest.flatten(outputs):
             if output.shape.rank and (output.shape[0] or 0) > 1:

@@ -1,17 +1,22 @@
 """The one place where `data` is checked and converted, for every entry point."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
+from .. import policy
 from ..aliases import Array, Inputs, OutputNames
 from ..errors import ArgumentError, DataError, listing
+from .align import Holder, aligned, joint_columns
 from .cells import as_array
-from .inputs import Columns, read_inputs
+from .columns import Column, Columns
+from .inputs import RawColumn, learn_columns, middle, read_cells
 from .tables import Table, as_table, check_alignment
-from .targets import Targets
+from .targets import Targets, keys_of
 
 DEFAULT_OUTPUT = "y"
 
@@ -26,10 +31,26 @@ class Dataset:
     outputs: tuple[str, ...]
     # What each row's log-likelihood is multiplied by, `[N, 1]`, if not by 1.
     weights: Array | None = None
+    # The column of each output whose likelihood names one, `[N, ·]`.
+    given: Array | None = None
+    # What `X` was encoded from, if the columns were known beforehand.
+    cells: Array | None = None
+
+    @property
+    def with_given(self) -> Array:
+        """The rows as a `Snapshot` takes them."""
+        return self.X if self.given is None else np.hstack([self.X, self.given])
 
     def take(self, rows: Array | slice) -> "Dataset":
-        weights = None if self.weights is None else self.weights[rows]
-        return Dataset(self.X[rows], self.Y[rows], self.columns, self.outputs, weights)
+        return replace(self, **{name: array[rows] for name, array in self.by_row().items()})
+
+    def by_row(self) -> dict[str, Any]:
+        """The fields that have a value for each row."""
+        return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+
+    def on(self, columns: Columns) -> "Dataset":
+        """The same rows, on columns that include their own."""
+        return replace(self, X=aligned(self.X, self.columns, columns), columns=columns, cells=None)
 
     def sample(self, size: int, seed: int = 0) -> "Dataset":
         return self.take(np.sort(np.random.default_rng(seed).choice(len(self.X), size, False)))
@@ -61,41 +82,110 @@ def read_data(
     expected: Targets | list[Targets],
     columns: Columns | None = None,
     outputs: Sequence[str] | None = None,
+    learn: bool = False,
 ) -> Dataset:
     """Read `(X, y)` or `{output: (X, y)}`.
 
     :param expected: a list with one for each output, or one that serves any number.
     :param outputs: the model's names, if it has any; otherwise they come from the data.
+    :param learn: whether `columns` only give names, and their kinds come from the data.
     """
-    tables: list[tuple[Array, dict[str | int, Array | pd.Series]]] = []
+    learn, pairs = learn or columns is None, _pairs(data, columns)
+    labels = [label for *_, targets in pairs for label in targets]
+    if not isinstance(expected, list):
+        expected = [expected] * len(outputs or labels)
+    names, places = _match(labels, outputs, len(expected), isinstance(data, Mapping))
+    parts: list[Dataset] = []
+    keys = keys_of(expected)
+    for what, inputs, targets in pairs:
+        if learn or columns is None:
+            like = columns or (parts[0].columns if parts else None)
+            cells, found = learn_columns(inputs, like, what, keys)
+        else:
+            cells, found = read_cells(inputs, columns, what, keys)
+            columns = found
+        Y = np.full((len(cells), len(names)), np.nan)
+        for label, column in targets.items():
+            Y[:, places[label]] = expected[places[label]].read(
+                column, f"Output {names[places[label]]!r}"
+            )
+        given = [
+            t.read_given(cells, found, y) for t, y in zip(expected, Y.T) if t.column is not None
+        ]
+        arrays = np.stack(given, 1) if given else None, None if learn or found.is_plain else cells
+        parts.append(Dataset(found.encode(cells), Y, found, names, None, *arrays))
+    if len(parts) == 1:
+        return parts[0]
+    if learn:
+        joint = joint_columns([Holder(what, p.columns, p.X) for (what, *_), p in zip(pairs, parts)])
+        parts = [part.on(joint) for part in parts]
+    joined: dict[str, Any] = {
+        name: np.concatenate([vars(part)[name] for part in parts]) for name in parts[0].by_row()
+    }
+    return replace(parts[-1], **joined)
+
+
+def _pairs(
+    data: object, columns: Columns | None
+) -> list[tuple[str, Inputs | Table, dict[str | int, RawColumn]]]:
+    """For each pair: what to call its inputs, those, and its columns of targets."""
+    pairs: list[tuple[str, Inputs | Table, dict[str | int, RawColumn]]] = []
     for key, pair in data.items() if isinstance(data, Mapping) else [(None, data)]:
         of = "" if key is None else f" of output {key!r}"
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise DataError(f"data{of} must be a pair (X, y), not a {type(pair).__name__}.")
-        inputs = as_table(pair[0], f"X{of}", columns.names if columns else None)
-        y = as_table(pair[1], f"y{of}")
-        X, columns = read_inputs(inputs, columns, f"X{of}")
-        targets = _target_columns(y, len(X), f"y{of}")
+        inputs, y = (
+            as_table(pair[0], f"X{of}", columns.names if columns else None),
+            as_table(pair[1], f"y{of}"),
+        )
+        inputs = (
+            inputs
+            if isinstance(inputs, Table) or tf.is_tensor(inputs)
+            else as_array(inputs, f"X{of}")
+        )
+        if isinstance(inputs, Table) and not inputs.labels or not len(inputs.shape):
+            learn_columns(inputs, what=f"X{of}")  # which says what is wrong
+        targets = _target_columns(y, inputs.shape[0], f"y{of}")
         check_alignment(inputs, y, f"X and y{of}")
         if key is not None and len(targets) != 1:
             raise DataError(f"y{of} must be one column, not {len(targets)}.")
-        tables.append((X, targets if key is None else {str(key): next(iter(targets.values()))}))
-    if columns is None or not tables:
+        pairs.append(
+            (f"X{of}", inputs, targets if key is None else {str(key): [*targets.values()][0]})
+        )
+    if not pairs:
         raise DataError("data is an empty dict.")
+    return pairs
 
-    labels = [label for _, targets in tables for label in targets]
-    if not isinstance(expected, list):
-        expected = [expected] * len(outputs or labels)
-    names, places = _match(labels, outputs, len(expected), isinstance(data, Mapping))
-    Y = np.full((sum(len(X) for X, _ in tables), len(names)), np.nan)
-    start = 0
-    for X, targets in tables:
-        for label, column in targets.items():
-            d = places[label]
-            Y[start : start + len(X), d] = expected[d].read(column, f"Output {names[d]!r}")
-        start += len(X)
-    X = tables[0][0] if len(tables) == 1 else np.concatenate([X for X, _ in tables])
-    return Dataset(X, Y, columns, names)
+
+def for_training(data: Dataset, lenient: bool = False) -> Dataset:
+    """Observed rows that were read by known columns, without what those have no input for.
+
+    A few such cells take the usual value of the rest. More would be blended in silence.
+
+    :param lenient: for rows that the columns were made from, of which the guard hid some levels.
+    """
+    data = data.observed()
+    if data.columns.is_plain and not data.columns.takes_empty:
+        return data
+    X, columns = data.X.copy(), data.columns
+    for c, column in enumerate(columns.each):
+        inputs = columns.inputs_of(c)
+        strange = np.isnan(X[:, inputs]).any(1) | (bool(column.levels) & (X[:, inputs] < 0).any(1))
+        if (count := np.count_nonzero(strange)) and lenient and None in column.levels:
+            X[np.ix_(strange, inputs)] = np.eye(len(inputs))[-1]
+        elif count and (strange.all() or (count >= policy.LEAST_ROWS and not lenient)):
+            raise DataError(
+                f"Column {columns.keys[c]!r} has a new level or an empty cell in {count} row(s), "
+                "which the model has no input for. Make a module of these rows, and merge that."
+            )
+        elif count:
+            X[np.ix_(strange, inputs)] = stand_in(X[~strange][:, inputs], column)
+    return replace(data, X=X)
+
+
+def stand_in(inputs: Array, column: Column) -> Array | float:
+    """The usual value of a column's inputs `[n, ·]`: the levels' shares, or the middle number."""
+    return inputs.mean(0) if column.levels else middle(inputs[:, 0])
 
 
 def _target_columns(y: Inputs | Table, rows: int, what: str) -> dict[str | int, Array | pd.Series]:

@@ -7,7 +7,7 @@ from .. import policy
 from ..aliases import Array, Inputs, Pair
 from ..errors import ArgumentError, DataError, check_count
 from .cells import as_array
-from .inputs import read_inputs, spread, standardise
+from .inputs import learn_columns, spread, standardise
 from .tables import Table, as_table, check_alignment
 
 
@@ -24,7 +24,8 @@ def partition(data: Pair, *, rows: int | None = None) -> dict[str, Pair]:
         )
     X, y = (as_table(part, what) for part, what in zip(data, "Xy"))
     check_alignment(X, y, "X and y")
-    points = read_inputs(X)[0]
+    cells, columns = learn_columns(X)
+    points = columns.encode(cells)
     X, y = _sliceable(X, "X"), _sliceable(y, "y")
     if not len(points) or y.ndim == 0 or len(y) != len(points):
         raise DataError(f"X has {len(points)} rows, and y has shape {list(y.shape)}.")

@@ -110,8 +110,10 @@ def _through_narwhals(values: Any, wanted: Sequence[str] | None) -> Any:
     return Table(names, [_cells(table.get_column(name)) for name in names])
 
 
-def _cells(column: nw.Series[Any]) -> Array:
-    # NumPy would spread a nested cell over a row, and give an empty Arrow category a label.
-    if isinstance(column.dtype, nw.List | nw.Array | nw.Struct | nw.Categorical):
+def _cells(column: nw.Series[Any]) -> Array | pd.Series:
+    if isinstance(column.dtype, nw.Categorical | nw.Enum):
+        return pd.Series(column.to_list(), dtype="category")
+    # NumPy would spread a nested cell over a row.
+    if isinstance(column.dtype, nw.List | nw.Array | nw.Struct):
         return pd.Series(column.to_list()).to_numpy()
     return column.to_numpy()

@@ -1,6 +1,6 @@
 """The values that an output may take, and its column read as floats."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -10,6 +10,7 @@ import pandas as pd
 from ..aliases import Array
 from ..errors import ArgumentError, DataError, listing
 from .cells import as_numbers
+from .columns import ColumnKey, Columns
 
 Support: TypeAlias = Literal["real", "counts", "non-negative", "positive", "fractions"]
 
@@ -31,6 +32,11 @@ class Targets:
     support: Support = "real"
     # Each class label with the number that stands for it, if it has classes.
     codes: Mapping[Hashable, float] = field(default_factory=dict)
+    # The column of `X` that the likelihood reads, if any, the values that this may hold, and
+    # which targets go with which of those.
+    column: ColumnKey | None = None
+    column_support: Support = "positive"
+    admits: Callable[[Array, Array], Array] | None = None
 
     def __post_init__(self) -> None:
         if self.support not in _SUPPORTS:
@@ -56,6 +62,26 @@ class Targets:
                 )
         return y
 
+    def read_given(self, cells: Array, columns: Columns, y: Array | None = None) -> Array:
+        """The likelihood's column. Beside targets, it is needed only where those are observed."""
+        assert self.column is not None
+        given, (description, inside) = (
+            cells[:, columns.position(self.column)],
+            _SUPPORTS[self.column_support],
+        )
+        needed = np.ones(len(given), bool) if y is None else ~np.isnan(y)
+        subject = f"Column {self.column!r} of X, which the {self.likelihood} likelihood reads,"
+        if needed.any() and np.isnan(given).all():
+            raise DataError(f"{subject} is missing or empty.")
+        for row in np.flatnonzero(needed & ~inside(given))[:1]:
+            raise DataError(f"{subject} must be {description}, but row {row} is {given[row]}.")
+        if y is not None and self.admits:
+            for row in np.flatnonzero(needed & ~self.admits(given, y))[:1]:
+                raise DataError(
+                    f"{subject} is {given[row]} in row {row}, which rules out {y[row]}."
+                )
+        return np.where(needed, given, 1.0)
+
     def _read_classes(self, column: Array | pd.Series, what: str) -> Array:
         positions, distinct = pd.factorize(column)
         labels = distinct.tolist()
@@ -66,3 +92,11 @@ class Targets:
                 "Bernoulli(classes=...) or Categorical(classes=...)."
             )
         return np.array([*(self.codes[label] for label in labels), np.nan])[positions]
+
+
+def naming_columns(expected: Iterable[Targets]) -> list[Targets]:
+    return [targets for targets in expected if targets.column is not None]
+
+
+def keys_of(expected: Iterable[Targets]) -> list[ColumnKey]:
+    return [targets.column for targets in expected if targets.column is not None]

@@ -13,6 +13,7 @@ from ..aliases import Array, Numbers
 from ..core.condense import Scatter
 from ..core.neighbours import Neighbourhood
 from ..core.site import Site
+from ..data.align import Alignment
 
 # One formula serves every family, so that a batch can mix them: the first four numbers `c` give
 # `(1 + c₀ r + c₁ r²) exp(−c₂ r − c₃ r²)`. With the fifth, `exp(−c₄ r)` is a rough look-alike.
@@ -96,12 +97,13 @@ class Witness:
         misfit = (freedom * residual + self.rows * missed) / noise
         return 0.5 * (self.rows * np.log(self.level.weight) - (self.level.weight - 1) * misfit)
 
-    def reordered(self, order: list[int] | None) -> "Witness":
-        """With the columns in another order."""
-        if order is None:
+    def aligned(self, alignment: Alignment | None) -> "Witness":
+        if alignment is None:
             return self
-        kernel = self.kernel._replace(rates=self.kernel.rates[order])
-        return replace(self, site=replace(self.site, Z=self.site.Z[:, order]), kernel=kernel)
+        kernel = self.kernel._replace(rates=alignment.by_input(self.kernel.rates))
+        return replace(
+            self, site=replace(self.site, Z=alignment.points(self.site.Z)), kernel=kernel
+        )
 
 
 def usual_kernel(witnesses: Sequence[Witness]) -> OwnKernel:

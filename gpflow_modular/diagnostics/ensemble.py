@@ -5,11 +5,13 @@ from typing import Literal
 import numpy as np
 
 from ..aliases import Array, Inputs
+from ..core.ops import NUMPY
 from ..core.threads import computing
 from ..data.inputs import read_inputs
 from ..errors import ArgumentError, UnsupportedModelError
 from ..evidence.evidence import Evidence, Modules, as_modules
 from ..evidence.member import Member
+from ..prediction.gaps import Gaps
 
 _METHODS = ("poe", "gpoe", "bcm", "rbcm")
 
@@ -38,7 +40,9 @@ def ensemble_predict(
     members, *others = evidence.members.values()
     if others:
         raise UnsupportedModelError("ensemble_predict takes modules of one and the same output.")
-    X = read_inputs(X, evidence.columns)[0]
+    largest = max(members, key=lambda member: member.rows)
+    X = read_inputs(X, evidence.columns, largest.module.source.structure.given)
+    X, given = np.hsplit(X, [evidence.columns.width])
     gaussian = all(member.output.noise for member in members)
 
     total, precision, shift, noise, prior_precision, prior_shift, prior_mean, prior_var = np.zeros(
@@ -68,7 +72,7 @@ def ensemble_predict(
     mean, var = (shift / precision)[:, None], (1 / precision)[:, None]
     if gaussian:
         return mean, var + noise[:, None]
-    largest = max(members, key=lambda member: member.rows)
+    X = np.hstack([_as_seen_by(largest, X), given])
     mean, var = largest.module.source.observation(largest.output, X, mean, var)
     return mean, var
 
@@ -76,7 +80,7 @@ def ensemble_predict(
 def _expert(member: Member, X: Array, gaussian: bool) -> tuple[Array, ...]:
     """The mean and variance of `f`, those of its prior, and the noise."""
     source = member.module.source
-    X = X if member.order is None else X[:, np.argsort(member.order)]
+    X = _as_seen_by(member, X)
     prior, structure = source.prior, source.structure
     mean, var = (part[:, 0] for part in source.predict_f(X))
     latents = np.array([c.diagonal(prior.values, X[None])[0][0] for c in structure.covariances])
@@ -84,3 +88,10 @@ def _expert(member: Member, X: Array, gaussian: bool) -> tuple[Array, ...]:
     noise = member.output.noise_at(prior.values, X[None])[0][0, 0] if gaussian else 0 * var
     prior_mean = structure.mean(prior.values, X[None], [0])[0][0, 0]
     return mean, np.clip(var, 1e-15 * prior_var, prior_var), prior_mean, prior_var, noise
+
+
+def _as_seen_by(member: Member, X: Array) -> Array:
+    """A module takes a cell that it has no input for to be at the middle of its points."""
+    if member.alignment is None:
+        return Gaps(NUMPY, member.module.Z).filled(X)
+    return member.alignment.back(Gaps(NUMPY, member.alignment.points(member.module.Z)).filled(X))

@@ -14,8 +14,9 @@ from ..blueprints.describe import describe
 from ..core.blocks import SiteBlock, block_length
 from ..core.site import Site
 from ..core.structure import Structure
+from ..data.align import Alignment, Holder, joint_columns
+from ..data.columns import Columns
 from ..data.dataset import DEFAULT_OUTPUT
-from ..data.inputs import Columns
 from ..deviations.witness import Level, Witness
 from ..errors import ArgumentError, DuplicateEvidenceError, IncompatibleModulesError, listing
 from ..likelihoods.stock import describe_meaning, family_of
@@ -58,7 +59,7 @@ class Evidence:
         if not modules:
             raise ArgumentError("modules is empty: a meta-GP needs at least one.")
         self.modules: tuple[FrozenModule, ...] = ()
-        self.columns = columns or modules[0].source.columns
+        self.columns = _columns_of(modules, columns)
         # The members are restated on these, and `modules` are as they were given.
         self.scales = scales or {}
         self.members: dict[str, list[Member]] = {}
@@ -75,7 +76,10 @@ class Evidence:
         return Evidence.restored, (self.modules, self.columns, self.levels(), self.scales)
 
     def plus(self, modules: Sequence[FrozenModule]) -> "Evidence":
+        if _alignment(self.columns, columns := _columns_of(modules, self.columns)):
+            return Evidence([*self.modules, *modules], self.columns, self.scales)
         more = copy.copy(self)
+        more.columns = columns
         more.members = {output: list(members) for output, members in self.members.items()}
         more._identities, more._names = dict(self._identities), dict(self._names)
         more._admit(modules)
@@ -241,12 +245,12 @@ class Evidence:
         self.scales = {**pooled_scales(modules), **self.scales}
         for module in (restated(given, self.scales) for given in modules):
             self._claim(module)
-            order = self._column_order(module)
+            alignment = _alignment(module.source.columns, self.columns)
             for d, (name, output) in enumerate(
                 zip(module.outputs, module.source.structure.outputs)
             ):
                 self.check_likelihood(name, output.likelihood, f"module {module.name!r}")
-                if any((member := Member.of(module, d, order)).witnesses):
+                if any((member := Member.of(module, d, alignment)).witnesses):
                     self.members.setdefault(name, []).append(member)
         self.modules += tuple(modules)
 
@@ -285,22 +289,17 @@ class Evidence:
         for identity, name in held:
             self._identities[identity], self._names[name] = (module.name, name), module.name
 
-    def _column_order(self, module: FrozenModule) -> list[int] | None:
-        given, ours = module.source.columns, self.columns
-        if given == ours:
-            return None
-        if given.count == ours.count == 1 and not (given.names and ours.names):
-            self.columns = ours if ours.names else given
-            return None
-        if given.names and ours.names and set(given.names) == set(ours.names):
-            return [given.names.index(name) for name in ours.names]
-        its, earlier = (
-            listing(c.names) if c.names else f"{c.count} unnamed" for c in (given, ours)
-        )
-        raise IncompatibleModulesError(
-            f"Module {module.name!r} has the columns {its}, but the modules before it have "
-            f"{earlier}. All need the same columns: named alike, or all unnamed and in one order."
-        )
+
+_alignment = lru_cache(maxsize=256)(Alignment.between)
+
+
+def _columns_of(modules: Sequence[FrozenModule], settled: Columns | None) -> Columns:
+    holders = [Holder(f"module {m.name!r}", m.source.columns, m.sites[0].Z) for m in modules]
+    if settled is None:
+        return joint_columns(holders)
+    return joint_columns(
+        [Holder("the meta-GP", settled, np.zeros((0, settled.width))), *holders], True
+    )
 
 
 @lru_cache(maxsize=256)

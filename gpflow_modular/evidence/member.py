@@ -13,6 +13,7 @@ from ..core.condense import Scatter
 from ..core.covariance import Stationary
 from ..core.site import Site
 from ..core.structure import Output
+from ..data.align import Alignment
 from ..data.inputs import spread
 from ..deviations.witness import SHAPES, Level, OwnKernel, Witness
 from .module import FrozenModule
@@ -22,16 +23,16 @@ _SHAPES = {family: np.array(shape) for family, shape in SHAPES.items()}
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """`order` puts the module's columns in the meta-GP's order."""
+    """`alignment` maps the module's inputs onto the meta-GP's, if they differ."""
 
     module: FrozenModule
     output: Output
-    order: list[int] | None
+    alignment: Alignment | None
     # For each of the output's functions: one, or those of a frozen meta-GP with deviations.
     witnesses: tuple[tuple[Witness, ...], ...]
 
     @classmethod
-    def of(cls, module: FrozenModule, d: int, order: list[int] | None) -> "Member":
+    def of(cls, module: FrozenModule, d: int, alignment: Alignment | None) -> "Member":
         source = module.source
         output = source.structure.outputs[d]
         functions = range(output.functions.start, output.functions.stop)
@@ -41,8 +42,8 @@ class Member:
             by_function = [
                 (_witness(module, d, j),) if len(module.sites[j].y) else () for j in functions
             ]
-        witnesses = tuple(tuple(w.reordered(order) for w in group) for group in by_function)
-        return cls(module, output, order, witnesses)
+        witnesses = tuple(tuple(w.aligned(alignment) for w in group) for group in by_function)
+        return cls(module, output, alignment, witnesses)
 
     @property
     def rows(self) -> int:
@@ -55,9 +56,6 @@ class Member:
     @property
     def white(self) -> float:
         return _white(self.module, self.output)
-
-    def aligned(self, by_column: Array) -> Array:
-        return by_column if self.order is None else by_column[..., self.order]
 
     def named(self, name: str) -> "Member":
         """With the witnesses of this name alone."""
@@ -133,7 +131,7 @@ def _own_kernel(module: FrozenModule, function: int) -> tuple[OwnKernel, bool]:
         return OwnKernel(
             _SHAPES[kernels.Matern52], variance, 1 / np.where(sd > 0, sd, np.inf)
         ), False
-    rates, exact = np.zeros(source.columns.count), structure.mixing is None
+    rates, exact = np.zeros(source.columns.width), structure.mixing is None
     rates[covariance.dims] = 1 / values[covariance.lengthscales]
     variance = values[covariance.variance].item() if exact else variance
     return OwnKernel(_SHAPES[structure.latents[latent].cls], variance, rates), exact

@@ -88,7 +88,7 @@ class FrozenModule(FixedPredictor):
 
     @property
     def Z(self) -> Array:
-        """The inducing inputs `[M, D]`, in raw units."""
+        """The inducing points `[M, inputs]`, in raw units, with a share for each level."""
         return all_inputs(self.sites)
 
     @property
@@ -119,7 +119,7 @@ class FrozenModule(FixedPredictor):
         source, sites = source_from(record.source), tuple(Site(*arrays) for arrays in record.sites)
         module = copied(cls, record, source=source, sites=sites, risks=risks_from(record.risks))
         check_labels(source)
-        structure, (_, Q, M), D = source.structure, source.q.mean.shape, source.columns.count
+        structure, (_, Q, M), D = source.structure, source.q.mean.shape, source.columns.width
         sites += tuple(
             witness.site for function in source.deviations for witness in function.witnesses
         )
@@ -159,7 +159,7 @@ def check_labels(loaded: Snapshot) -> None:
     for likelihood in loaded.structure.likelihoods:
         if not isinstance(getattr(likelihood, "classes", ()), tuple | list):
             raise ValueError("its classes are not a list")
-    if loaded.gp.Z.shape[1] != count:
+    if loaded.gp.Z.shape[1] != loaded.columns.width:
         raise ValueError("its inducing points do not fit its columns")
 
 

@@ -97,7 +97,7 @@ def restated(module: FrozenModule, scales: Scales) -> FrozenModule:
         )
         for function, shift, gain in zip(source.deviations, f.offset, f.scale)
     )
-    source = rescaled(source, Scaler.identity(source.columns.count), f, parts)
+    source = rescaled(source, Scaler.identity(source.columns.width), f, parts)
     return replace(
         module, source=replace(source, deviations=deviations), sites=sites, moments=moments
     )

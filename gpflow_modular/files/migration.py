@@ -96,7 +96,7 @@ def _meta(record: Json) -> Json:
 
 
 def _columns(count: int, names: list[str] | None) -> Json:
-    return {"count": count, "names": names}
+    return {"each": [{}] * min(count, schema.MOST_TREE_PARTS), "names": names, "takes_empty": False}
 
 
 def _risks(sentences: list[str]) -> list[list[str]]:

@@ -9,7 +9,7 @@ from ..core.condense import Scatter
 from ..core.posterior import Posterior
 from ..core.site import Site
 from ..core.spec import Spec
-from ..data.inputs import Columns
+from ..data.columns import Column, Columns
 from ..deviations.model import Deviations
 from ..deviations.witness import Level, OwnKernel, Witness
 from ..prediction.snapshot import Snapshot
@@ -39,11 +39,15 @@ def risks_from(records: Iterable[schema.Disclosure]) -> tuple[Risk, ...]:
 
 
 def columns_record(columns: Columns) -> schema.InputColumns:
-    return copied(schema.InputColumns, columns)
+    return copied(
+        schema.InputColumns,
+        columns,
+        each=tuple(copied(schema.InputColumn, column) for column in columns.each),
+    )
 
 
 def columns_from(record: schema.InputColumns) -> Columns:
-    return copied(Columns, record)
+    return copied(Columns, record, each=tuple(copied(Column, column) for column in record.each))
 
 
 def source_record(source: Snapshot) -> schema.Source:

@@ -5,12 +5,16 @@ import os
 import re
 import uuid
 
+import numpy as np
 import tensorflow as tf
 
 from ..aliases import PathLike
+from ..data.columns import Column
+from ..data.targets import keys_of
 from ..errors import ArgumentError
 from ..prediction.predictor import Predictor
 from ..prediction.snapshot import Snapshot
+from ..prediction.tensors import CellReader
 from ..privacy.guard import guard
 
 # A signature's inputs are the arguments of a Python method.
@@ -79,27 +83,71 @@ def _move_files(source: str, target: str) -> None:
 
 
 def _signatures(snapshot: Snapshot) -> dict[str, tf.types.experimental.ConcreteFunction]:
-    graph, likelihood = snapshot.constants()
+    (graph, likelihood), columns = snapshot.constants(), snapshot.columns
+    reader, keys = CellReader(columns, snapshot.gp.Z), keys_of(snapshot.structure.given)
 
-    def rows(X: tf.Tensor) -> list[tf.Tensor]:
-        mean, var = graph.marginals(X)
-        mean += graph.conditional.mean(X)
+    def rows(cells: tf.Tensor) -> list[tf.Tensor]:
+        mean, var = reader.predict_f(cells, graph.marginals, graph.conditional.mean)
+        X = reader.for_likelihood(cells, keys)
         return [*likelihood.predict_mean_and_var(X, mean, var), mean, var]
 
-    def predict(X: tf.Tensor) -> dict[str, tf.Tensor]:
-        X = tf.debugging.check_numerics(X, "X must be finite")
-        outputs = graph.in_chunks(rows, X)
+    def predict(cells: tf.Tensor) -> dict[str, tf.Tensor]:
+        with tf.control_dependencies(_checks(cells, snapshot)):
+            outputs = graph.in_chunks(rows, tf.identity(cells))
         return dict(zip(["mean", "variance", "f_mean", "f_variance"], outputs))
 
-    spec = tf.TensorSpec([None, snapshot.columns.count], tf.float64, "X")
+    def by_name(*vectors: tf.Tensor) -> dict[str, tf.Tensor]:
+        cells = [
+            _codes(vector, name, column) if vector.dtype == tf.string else vector
+            for vector, name, column in zip(vectors, names, columns.each)
+        ]
+        return predict(tf.stack(cells, 1))
+
+    spec = tf.TensorSpec([None, columns.count], tf.float64, "X")
     signatures = {
         "serving_default": tf.function(predict, autograph=False).get_concrete_function(spec)
     }
-    if names := snapshot.columns.names:
-        specs = [tf.TensorSpec([None], tf.float64, key) for key in _argument_names(names)]
-        by_name = tf.function(lambda *vectors: predict(tf.stack(vectors, 1)), autograph=False)
-        signatures["by_name"] = by_name.get_concrete_function(*specs)
+    if names := columns.names or ():
+        types = [tf.string if c.levels and not c.numbered else tf.float64 for c in columns.each]
+        specs = [tf.TensorSpec([None], *pair) for pair in zip(types, _argument_names(names))]
+        signatures["by_name"] = tf.function(by_name, autograph=False).get_concrete_function(*specs)
     return signatures
+
+
+def _checks(cells: tf.Tensor, snapshot: Snapshot) -> list[tf.Tensor]:
+    columns = snapshot.columns
+    may_be_empty = [columns.takes_empty or column.kind != "number" for column in columns.each]
+    checks = []
+    for targets in snapshot.structure.given:
+        assert targets.column is not None
+        may_be_empty[position := columns.position(targets.column)] = False
+        given, message = (
+            cells[:, position],
+            f"Column {targets.column!r} must be {targets.column_support}",
+        )
+        if targets.column_support != "real":
+            checks.append(tf.debugging.check_numerics(tf.sqrt(given), message))
+    filled = (
+        tf.where(tf.math.is_nan(cells) & may_be_empty, tf.zeros_like(cells), cells)
+        if any(may_be_empty)
+        else cells
+    )
+    return [tf.debugging.check_numerics(filled, "X must be finite"), *checks]
+
+
+def _codes(labels: tf.Tensor, name: str, column: Column) -> tf.Tensor:
+    """NaN for an empty text, and -1 for an unknown level. A misspelt one is refused."""
+
+    def fold(texts: tf.Tensor) -> tf.Tensor:
+        return tf.strings.lower(tf.strings.regex_replace(texts, r"\s", ""), "utf-8")
+
+    known, folded = tf.constant(column.labels), fold(labels)
+    hit = labels[:, None] == known
+    near = tf.reduce_any((folded[:, None] == fold(known)) & ~hit)
+    message = f"A level of column {name!r} differs from a known one only in case or spaces."
+    with tf.control_dependencies([tf.debugging.Assert(~near, [message])]):
+        codes = tf.linalg.matvec(tf.cast(hit, tf.float64), 1 + np.array(column.codes)) - 1
+    return tf.where(folded == "", tf.constant(np.nan, tf.float64), codes)
 
 
 def _argument_names(columns: tuple[str, ...]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
+from .. import policy
 from ..aliases import Array
 from ..blueprints.blueprint import Blueprint
 from ..privacy.risks import RiskKind
@@ -93,9 +94,18 @@ Branch: TypeAlias = Object | Parameter | Constant | Items | Name | str | bool | 
 # ---- Modules
 
 
+class InputColumn(Record, omit_defaults=True):
+    kind: Literal["number", "category", "blank", "aside"] = "number"
+    levels: Annotated[tuple[str | None, ...], Meta(max_length=policy.MOST_LEVELS + 1)] = ()
+    numbered: bool = False
+    fill: Finite | None = None
+    optional: bool = False
+
+
 class InputColumns(Record):
-    count: Count
+    each: tuple[InputColumn, ...]
     names: Names | None
+    takes_empty: bool
 
 
 class Disclosure(Record, array_like=True):

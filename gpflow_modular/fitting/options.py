@@ -1,6 +1,7 @@
 """Check the parts of a GP that a user passes to any entry point."""
 
 import gpflow
+import numpy as np
 import tensorflow_probability as tfp
 from gpflow.functions import Function
 from gpflow.kernels import Kernel
@@ -10,10 +11,14 @@ from ..aliases import Array, Inducing, Likelihoods
 from ..blueprints.describe import describe
 from ..core.kernels import check_mixing
 from ..core.structure import inducing_inputs
-from ..data.inputs import Columns, read_inputs
-from ..errors import ArgumentError, UnsupportedModelError, check_count, check_type
+from ..data.cells import as_array
+from ..data.columns import Columns
+from ..data.inputs import learn_columns, read_cells
+from ..data.tables import Table, as_table
+from ..data.targets import keys_of
+from ..errors import ArgumentError, DataError, UnsupportedModelError, check_count, check_type
 from ..likelihoods import HeterogeneousLikelihood
-from ..likelihoods.heterogeneous import check_likelihood
+from ..likelihoods.heterogeneous import check_likelihood, targets_in
 from ..likelihoods.levels import ROW_LEVELS, has_row_levels
 
 
@@ -49,15 +54,34 @@ def _check_underived(part: gpflow.Module) -> None:
 
 
 def read_inducing(
-    inducing: Inducing | None, count: int | None, columns: Columns | None
+    inducing: Inducing | None,
+    count: int | None,
+    columns: Columns | None,
+    likelihood: Likelihood | None,
 ) -> tuple[Array | None, Columns | None]:
-    """The options `inducing_variable` and `num_inducing`, as points and their columns."""
+    """The options `inducing_variable` and `num_inducing`, as points and their columns.
+
+    A table gives rows, and an array the kernel's own inputs, as `module.Z` has them.
+    """
     check_count("num_inducing", count)
     if inducing is None:
         return None, columns
     if isinstance(inducing, gpflow.inducing_variables.InducingVariables):
         inducing = inducing_inputs(inducing, 1)[0]
-    Z, columns = read_inputs(inducing, columns, "inducing_variable")
+    what, keys = "inducing_variable", keys_of(targets_in(likelihood))
+    table = as_table(inducing, what)
+    if not isinstance(table, Table):
+        array = as_array(table, what)
+        width = columns.width if columns else array.shape[1] if array.ndim > 1 else 1
+        Z, found = read_cells(array, Columns.numbers(width), what)
+        columns = columns or found.beside(keys)
+    elif columns is None:
+        cells, columns = learn_columns(table, what=what, keys=keys)
+        Z = columns.encode(cells)
+    else:
+        Z = columns.encode(read_cells(table, columns, what)[0])
+    if np.isnan(Z).any():
+        raise DataError("inducing_variable has an empty cell that the model has no input for.")
     if not len(Z) or count not in (None, len(Z)):
         asked = "" if count is None else f", but num_inducing is {count}. Give one of the two"
         raise ArgumentError(f"inducing_variable has {len(Z)} points{asked}.")

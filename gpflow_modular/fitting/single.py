@@ -82,8 +82,8 @@ class SingleFit:
         if len(data.X) > 2 * size:
             stages = {"hyperparameters on a sample": data.sample(size)} | stages
         first = next(iter(stages.values()))
-        X, Y = first.X[None], first.Y[None]
-        sizes = Sizes.of_rows(structure.likelihoods, Moments.of(X, Y))
+        X, Y = first.X[None], structure.per_unit(first.Y, first.given)[None]
+        sizes = Sizes.of_rows(structure.likelihoods, Moments.of(X, Y), data.columns)
         trend = Trend.of(Sums.of(X, Y))
         sized = Starts(structure, given, sizes, trend, Created(), periods_in(structure, X, Y))
         starts = sized.usual(policy.scales_to_try(inducing, X.shape[2]))[1:]

@@ -18,8 +18,9 @@ from ..core.site import Site
 from ..core.spec import Spec
 from ..core.structure import Structure
 from ..core.traced import Values
+from ..data.columns import Columns
 from ..data.dataset import Dataset
-from ..data.inputs import Columns, spread
+from ..data.inputs import spread
 from ..deviations.bound import panels_of, solve_deviating
 from ..deviations.model import Deviations
 from ..errors import NumericalError
@@ -32,7 +33,13 @@ def row_blocks(
     structure: Structure, data: Dataset, inducing: int, length: int | None = None
 ) -> list[RowBlock]:
     length = length or block_length(inducing)
-    blocks = RowBlock.split(structure, data.X[None], data.Y[None], length)
+    blocks = RowBlock.split(
+        structure,
+        data.X[None],
+        data.Y[None],
+        length,
+        None if data.given is None else data.given[None],
+    )
     if data.weights is None:
         return blocks
     weights = np.split(data.weights[:, 0], range(length, len(data.X), length))
@@ -127,7 +134,9 @@ class Assembly:
         elbo = expected - q.kl()
         return cls.of_sites(prior, q, sites, constant, elbo, condensed.leverage, condensed.scatter)
 
-    def row_facts(self, problem: int, data: Dataset, off_rows: bool = False) -> dict[str, Any]:
+    def row_facts(
+        self, problem: int, data: Dataset, off_rows: bool = False, common: bool = False
+    ) -> dict[str, Any]:
         """What a module records of the rows that it was made from."""
         targets = data.Y.T
         observed = tuple(len(y) - np.count_nonzero(np.isnan(y)) for y in targets)
@@ -140,6 +149,7 @@ class Assembly:
             self.leverage[problem, : len(data.X)],
             lambda X: self.source(problem, data.columns, data.outputs).predict_f(X)[0],
             off_rows,
+            common,
         )
         return {
             "num_data": len(data.X),

@@ -13,7 +13,7 @@ from ..core.condense import matching_factors, ratio_site, site_constant
 from ..core.projection import project
 from ..core.site import Site
 from ..core.threads import computing
-from ..data.dataset import Dataset, output_names, read_data
+from ..data.dataset import Dataset, for_training, output_names, read_data
 from ..errors import ArgumentError, DataError, UnsupportedModelError
 from ..evidence.evidence import Evidence
 from ..evidence.module import FrozenModule, checked_name
@@ -156,7 +156,7 @@ def _read_rows(
                 "columns in the same order and before any unscaling, or leave data out."
             )
         rows = replace(rows, X=trained.data[0], Y=trained.data[1])
-    return weighed(rows, trained.weights, snapshot).observed()
+    return for_training(weighed(rows, trained.weights, snapshot))
 
 
 def _without_rows(snapshot: Snapshot, name: str | None, num_data: int | None) -> FrozenModule:

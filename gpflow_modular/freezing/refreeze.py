@@ -13,7 +13,8 @@ from ..core.functions import LocalNoise, Selected, SiteNoise
 from ..core.kernels import latent_kernels, mixed
 from ..core.spec import Spec
 from ..core.threads import computing
-from ..data.dataset import Dataset, read_data
+from ..data.align import Alignment, aligned
+from ..data.dataset import Dataset, for_training, read_data
 from ..errors import ArgumentError, DataError, IncompatibleModulesError, listing
 from ..evidence.evidence import Evidence
 from ..evidence.module import FrozenModule
@@ -47,14 +48,15 @@ def refreeze(
         raise ArgumentError(f"damping must be from 0 up to but not including 1, not {damping!r}.")
     whole, source = meta.snapshot(), module.source
     old = Evidence([module], whole.columns)
-    order = next(iter(old.members.values()))[0].order or list(range(source.columns.count))
+    if Alignment.between(whole.columns, old.columns):
+        raise IncompatibleModulesError(
+            f"Module {module.name!r} has columns or levels that meta lacks."
+        )
     at, functions = _as_seen_by(module, old, whole)
     # An array keeps the order that the site first gave, though later rounds have the meta-GP's.
-    given = replace(source.columns, names=module.given_columns or source.columns.names)
-    targets = targets_of(source.structure.likelihoods)
-    rows = read_data(data, targets, given, module.outputs).observed()
-    if given.names and source.columns.names:
-        rows = replace(rows, X=rows.X[:, [given.names.index(n) for n in source.columns.names]])
+    given = source.columns.only(module.given_columns) if module.given_columns else source.columns
+    rows = read_data(data, targets_of(source.structure.likelihoods), given, module.outputs)
+    rows = for_training(rows, lenient=True).on(source.columns)
     if module.num_data and len(rows.X) - module.num_data not in (0, module.withheld):
         raise DataError(
             f"data has {len(rows.X)} rows, but module {module.name!r} was made from "
@@ -72,10 +74,17 @@ def refreeze(
     # On Z* a module would lose its own detail, unless it is too coarse to have any.
     coarse = any(w.blur and not w.counts for function in deviations for w in function.witnesses)
     if deviations and not (coarse or source.deviations or old.scales):
-        return _again(module, source, rows, lambda X: predict(X[:, order]), damping, (), False)
+        return _again(
+            module,
+            source,
+            rows,
+            lambda X: predict(aligned(X, source.columns, whole.columns)),
+            damping,
+            (),
+            False,
+        )
     borrowed = (BORROWED,) * points_may_be_rows(meta.disclosure_risks())
-    aligned = replace(rows, X=rows.X[:, order])
-    return _again(module, at, aligned, predict, damping, borrowed, not deviations)
+    return _again(module, at, rows.on(whole.columns), predict, damping, borrowed, not deviations)
 
 
 def _again(

@@ -25,6 +25,8 @@ def in_raw_units(
     y_scaler: ScalerLike | None,
 ) -> tuple[Snapshot, Dataset | None]:
     structure, columns = snapshot.structure, snapshot.columns
+    if not columns.is_plain:
+        raise ArgumentError("Scalers suit a model whose columns are all complete numeric inputs.")
     probes = probe_points(snapshot)
     x = read_scaler(x_scaler, probes, "x_scaler")
     y = read_scaler(y_scaler, np.zeros((1, len(snapshot.outputs))), "y_scaler")

@@ -19,12 +19,13 @@ from ..core.posterior import Posterior
 from ..core.prior import Jitter, Prior
 from ..core.spec import Spec
 from ..core.structure import inducing_inputs
+from ..data.columns import Columns
 from ..data.dataset import Dataset, default_outputs
-from ..data.inputs import Columns
+from ..data.targets import keys_of
 from ..errors import UnsupportedModelError
 from ..evidence.evidence import Evidence
 from ..likelihoods import HeterogeneousLikelihood
-from ..likelihoods.heterogeneous import check_likelihood, declared_outputs
+from ..likelihoods.heterogeneous import check_likelihood, declared_outputs, targets_in
 from ..likelihoods.levels import check_levels, for_output, for_typical_row, level_shapes
 from ..prediction.snapshot import Snapshot
 from .assemble import row_blocks
@@ -96,7 +97,7 @@ def _(model: models.sgpr.SGPR_deprecated, with_data: bool) -> Trained:
     X, Y = _held_data(model)
     gp = _describe(model, inducing_inputs(model.inducing_variable, Y.shape[1]))
     prior = Prior.of(gp, _stock_jitter(gp))
-    rows = Dataset(X, Y, Columns(X.shape[1]), (), row_weights(model.likelihood))
+    rows = Dataset(X, Y, Columns.numbers(X.shape[1]), (), row_weights(model.likelihood))
     q = solve(prior, row_blocks(prior.structure, rows, prior.size)).q
     return _trained(model, gp, prior.jitter, q, data=(X, Y))
 
@@ -127,6 +128,11 @@ def _describe(model: models.GPModel, inducing: list[Value] | list[TensorType]) -
     kernel, likelihood = model.kernel, model.likelihood
     check_mixing(kernel)
     check_likelihood(likelihood)
+    if keys := keys_of(targets_in(likelihood)):
+        raise UnsupportedModelError(
+            f"The likelihood reads column {keys[0]!r}, which a stock model's inducing points hold "
+            "too. Train it as a ModularSVGP, or with fit_module."
+        )
     if (weights := row_weights(likelihood)) is not None:
         if hasattr(model, "data") and len(weights) != len(model.data[0]):
             check_levels(likelihood, 1)
@@ -169,7 +175,7 @@ def _stock_jitter(gp: Spec, added: Array | None = None) -> Array:
 def _trained(
     model: models.GPModel, gp: Spec, jitter: Jitter, q: Posterior, **facts: Any
 ) -> Trained:
-    columns = Columns(gp.Z.shape[1])
+    columns = Columns.numbers(gp.Z.shape[1])
     names = declared_outputs(model.likelihood)
     count = len(Snapshot(gp, jitter, q, columns, ()).structure.outputs)
     snapshot = Snapshot(gp, jitter, q, columns, names or default_outputs(count))

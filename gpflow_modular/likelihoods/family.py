@@ -1,6 +1,7 @@
 """What the package needs to know of a likelihood, beyond its density."""
 
 from collections.abc import Callable, Hashable, Sequence
+from numbers import Integral
 
 import numpy as np
 import tensorflow as tf
@@ -9,10 +10,12 @@ from gpflow.likelihoods import Likelihood
 from numpy.typing import ArrayLike
 
 from .. import policy
-from ..aliases import Array
+from ..aliases import Array, Numbers
 from ..blueprints.describe import describe
 from ..blueprints.inherits import inherits
+from ..data.columns import ColumnKey
 from ..data.targets import Support, Targets
+from ..errors import UnsupportedModelError
 from .quantiles import Outcomes, by_cdf, normal_quantiles
 from .tabulated import by_density, probed_support
 
@@ -39,6 +42,28 @@ class Family:
     # `(mean, variance) -> −∂²/∂f² log p`, averaged over `f` and `y`, for sites to use in place of
     # each row's own curvature.
     expected_curvature: Callable[[tf.Tensor, tf.Tensor], tf.Tensor] | None = None
+
+    # A column of `X` that it reads, such as an exposure: a name, or a position in an array. The
+    # kernel never sees it, and a file holds none of its values.
+    column: ColumnKey | None = None
+    column_support: Support = "positive"
+
+    def given(self, X: Numbers) -> Numbers:
+        """That column of `X`, as `[..., 1]`."""
+        if not isinstance(self.column, Integral):
+            raise UnsupportedModelError(
+                "Outside gpflow_modular's models, a likelihood needs its column's position, "
+                f"not {self.column!r}."
+            )
+        return X[..., self.column][..., None]
+
+    def admits(self, given: Array, y: Array) -> Array:
+        """Which targets are possible beside these values of its column."""
+        return np.ones(y.shape, bool)
+
+    def per_unit(self, given: Array, y: Array) -> Array:
+        """The targets as if its column were 1, from which `start` is worked out."""
+        return y
 
     def start(self, mean: Array, variance: Array) -> tuple[ArrayLike, ArrayLike]:
         """The functions' typical levels and variances `[B, J]`, from the targets', `[B, 1]`."""
@@ -72,7 +97,11 @@ class Family:
 
     @property
     def targets(self) -> Targets:
-        return Targets(type(self._subject).__name__, self.support or "real", self.codes)
+        name, reading = (
+            type(self._subject).__name__,
+            (self.column, self.column_support, self.admits),
+        )
+        return Targets(name, self.support or "real", self.codes, *reading)
 
     @property
     def is_location(self) -> bool:

@@ -6,11 +6,14 @@ import tensorflow as tf
 from gpflow.base import MeanAndVariance, TensorType
 from gpflow.likelihoods import Likelihood, MonteCarloLikelihood, SwitchedLikelihood
 
+from ..blueprints.build import sketch
+from ..blueprints.internals import attributes
+from ..data.targets import Targets
 from ..errors import ArgumentError, UnsupportedModelError, check_type
 from .family import function_count
 from .levels import check_levels
 from .ordinal import computable
-from .stock import log_density
+from .stock import family_of, log_density, targets_of
 
 
 class HeterogeneousLikelihood(Likelihood):
@@ -115,3 +118,24 @@ def check_likelihood(likelihood: object) -> None:
             f"{type(likelihood).__name__} is a Monte Carlo likelihood, so its bound is random. "
             "For classes, use gpflow_modular.likelihoods.Categorical."
         )
+
+
+def reading_last(likelihood: Likelihood) -> Likelihood:
+    """A stand-in for inputs that are followed by the column of each part that names one."""
+    mixed = isinstance(likelihood, HeterogeneousLikelihood)
+    parts = list(likelihood.likelihoods) if mixed else [likelihood]
+    naming = [d for d, part in enumerate(parts) if family_of(part).column is not None]
+    if not naming:
+        return likelihood
+    for place, d in enumerate(naming, -len(naming)):
+        parts[d] = sketch(type(parts[d]), **attributes(parts[d]) | {"column": place})
+    return (
+        sketch(type(likelihood), **attributes(likelihood) | {"likelihoods": parts})
+        if mixed
+        else parts[0]
+    )
+
+
+def targets_in(likelihood: Likelihood | None) -> list[Targets]:
+    """Those of each part, or of the one."""
+    return targets_of(getattr(likelihood, "likelihoods", [likelihood]) if likelihood else [])

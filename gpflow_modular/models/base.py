@@ -17,23 +17,26 @@ from tensorflow.autograph.experimental import do_not_convert
 from ..aliases import Data, Inducing, Likelihoods
 from ..core.kernels import correlation, mixing_weights
 from ..core.prior import Prior
+from ..core.structure import inducing_inputs
 from ..core.threads import computing
+from ..data.columns import Columns
 from ..data.dataset import default_outputs
-from ..data.inputs import Columns
 from ..deviations.graph import DeviatingSites
 from ..display import Described
 from ..errors import ArgumentError, UnsupportedModelError
 from ..fitting.options import check_parts, read_inducing
+from ..fitting.widen import check_fits_columns
 from ..freezing.stock import whitened
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.family import function_count
-from ..likelihoods.heterogeneous import declared_outputs, output_likelihoods
+from ..likelihoods.heterogeneous import declared_outputs, output_likelihoods, reading_last
 from ..likelihoods.levels import check_levels
 from ..likelihoods.ordinal import computable
 from ..prediction.graph import Graph
 from ..prediction.interface import ModularPosterior
 from ..prediction.predictor import Predictor
 from ..prediction.snapshot import Snapshot
+from ..prediction.tensors import CellReader
 from ..privacy.risks import Risk
 from .bridge import Parts, inducing_for
 from .watch import Cache
@@ -69,7 +72,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
         likelihood = check_parts(kernel, svgp_options.get("mean_function"), likelihood)
         if kernel is None or likelihood is None or inducing_variable is None:
             raise ArgumentError("ModularSVGP needs a kernel, a likelihood and inducing points.")
-        Z, columns = read_inducing(inducing_variable, None, None)
+        Z, columns = read_inducing(inducing_variable, None, None, likelihood)
         if not isinstance(inducing_variable, InducingVariables):
             is_variable = isinstance(inducing_variable, gpflow.Parameter | tf.Variable)
             inducing_variable = InducingPoints(inducing_variable if is_variable else Z)
@@ -91,6 +94,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
         assert columns is not None
         self._notes = Notes(columns, declared_outputs(likelihood), gpflow.default_jitter())
         self._cache = Cache()
+        check_fits_columns(kernel, self.mean_function, columns)
         self._check_parts()
 
     @property
@@ -196,8 +200,8 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
         if Y.shape[1] == 1:  # NaN is "not observed"
             seen = ~tf.math.is_nan(Y[:, 0])
             X, Y = X[seen], Y[seen]
-        mean, var = graph.marginals(X)
-        mean += self.mean_function(X)
+        mean, var = self._reader().predict_f(X, graph.marginals, self.mean_function)
+        X = self._for_likelihood(X)
         total = tf.reduce_sum(likelihood.variational_expectations(X, mean, var, Y))
         if self.num_data is None:
             return total
@@ -211,8 +215,11 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
         # One likelihood over several columns must skip their holes too, unless it tells them apart.
         same = len(parts) > 1 and parts[0] is self.likelihood
         if same and all(p.shape.num_elements() == 1 for p in self.likelihood.parameters):
-            return HeterogeneousLikelihood(parts)
-        return computable(self.likelihood)
+            return reading_last(HeterogeneousLikelihood(parts))
+        return reading_last(computable(self.likelihood))
+
+    def _reader(self) -> CellReader:
+        return CellReader(self._notes.columns, inducing_inputs(self.inducing_variable, 1)[0])
 
     def _parts(self) -> Parts:
         return Parts(*(getattr(self, name) for name in Parts._fields))
@@ -223,7 +230,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
         gaussian = type(self.likelihood) is gpflow.likelihoods.Gaussian
         check_levels(self.likelihood, len(self._schema()[2]) if gaussian else 1)
         for covariance in gp.structure.covariances:
-            covariance.check(gp.batched, self._notes.columns.count)
+            covariance.check(gp.batched, self._notes.columns.width)
 
     def _schema(self) -> tuple[Columns, tuple[str, ...] | None, list[Likelihood]]:
         W = mixing_weights(self.kernel)

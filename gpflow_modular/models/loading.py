@@ -34,5 +34,9 @@ def _try_out(model: Predictor) -> None:
     """A checksum shows that a file is as it was written, but not that its parts fit together."""
     snapshot = replace(model.snapshot())  # a copy, so that what it caches is let go
     check_labels(snapshot)
-    if not np.isfinite(snapshot.predict_y(snapshot.gp.Z[:1])).all():
+    if not np.isfinite(
+        snapshot.predict_y(
+            np.append(snapshot.gp.Z[:1], np.ones((1, len(snapshot.structure.given))), 1)
+        )
+    ).all():
         raise ValueError("its predictions are not finite")

@@ -15,7 +15,8 @@ from ..aliases import Array, Inducing, Likelihoods
 from ..blueprints.blueprint import Blueprint
 from ..blueprints.describe import describe
 from ..core.threads import computing
-from ..data.inputs import Columns
+from ..data.align import aligned
+from ..data.columns import Columns
 from ..data.partition import halved
 from ..display import progress
 from ..errors import check_count, check_options
@@ -70,7 +71,7 @@ def merge(
     kernel, mean = meta_options.get("kernel"), meta_options.get("mean_function")
     check_parts(kernel, mean, meta_options.get("likelihood"))
     Z, _ = read_inducing(
-        meta_options.get("inducing_variable"), meta_options.get("num_inducing"), columns
+        meta_options.get("inducing_variable"), meta_options.get("num_inducing"), columns, None
     )
     # A kernel for all outputs does not fit a group that holds only some.
     given = describe((kernel, mean) if len(evidence.members) == 1 else (None, None))
@@ -138,9 +139,7 @@ def _neighbours(
     """Groups of at most `fan_in`, by halving along the column where the modules differ most."""
 
     def place(module: FrozenModule) -> Array:
-        names = module.source.columns.names
-        Z = module.sites[0].Z
-        Z = Z[:, [names.index(name) for name in columns.names]] if names and columns.names else Z
+        Z = aligned(module.sites[0].Z, module.source.columns, columns)
         return np.stack([Z.min(0), Z.max(0)])
 
     low, high = np.stack([place(module) for module in modules], 1)

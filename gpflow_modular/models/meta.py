@@ -13,6 +13,7 @@ from .. import policy
 from ..aliases import Data, Inducing, Likelihoods
 from ..core.statistics import Statistics
 from ..core.threads import computing
+from ..data.align import Alignment
 from ..data.dataset import Dataset
 from ..diagnostics.report import report
 from ..errors import IncompatibleModulesError, WithheldRowsWarning, check_count, listing
@@ -21,7 +22,7 @@ from ..evidence.module import FrozenModule
 from ..fitting.meta.fit import fit_meta, restarted
 from ..fitting.meta.inducing import place, reaches
 from ..fitting.meta.new_rows import modules_of
-from ..fitting.meta.plan import best_posterior, evidence_sums, with_default_noise
+from ..fitting.meta.plan import Plan, best_posterior, evidence_sums, with_default_noise
 from ..fitting.meta.set_up import set_up
 from ..freezing.freeze import freeze_rows
 from ..freezing.stock import Trained, read_model
@@ -124,7 +125,8 @@ class MetaGP(PlannedSVGP):
     def add(self, modules: Modules) -> "MetaGP":
         """A new meta-GP with these modules too, and `q` solved again at the same kernel.
 
-        A default `Z*` moves only if it would miss them.
+        A default `Z*` moves only if it would miss them. A new column or level is a new input of
+        the kernel, so then the defaults are learned afresh.
         """
         before, new, gp = self._carrying(), as_modules(modules), self._parts().spec()
         if not new:
@@ -135,6 +137,8 @@ class MetaGP(PlannedSVGP):
                 f"The meta-GP has the output(s) {listing(plan.outputs)}, not {listing(unknown)}. "
                 "To take in another output, build a new one: MetaGP([*meta.modules, module])."
             )
+        if Alignment.between(before.evidence.columns, plan.evidence.columns):
+            return self._afresh(plan, plan.evidence)
         if plan.by_rows is not None:
             plan = plan.weighed(plan.by_rows, before.evidence)
         addition, sums = plan.evidence.only(new), None
@@ -158,7 +162,19 @@ class MetaGP(PlannedSVGP):
         plan = replace(before, evidence=before.evidence.minus(str(name)))
         if not before.evidence.risks() or plan.evidence.risks():
             return self._over(plan, with_default_noise(plan, gp))
+        # Its levels go with it, unless given parts have inputs for them.
+        defaults = plan.default_kernel and plan.default_mean and plan.default_inducing
+        columns = None if defaults and self.levels else plan.evidence.columns
+        evidence = Evidence(plan.evidence.modules, columns).in_order_of(before.evidence)
+        return self._afresh(replace(plan, tainted=restarted(plan, gp)[0].tainted), evidence)
+
+    def _afresh(self, plan: Plan, evidence: Evidence) -> "MetaGP":
+        """A new meta-GP with copies of the parts that were given, and new defaults."""
         kernel, mean, likelihood, inducing = gpflow.utilities.deepcopy(self._parts()[:4])
+        if not plan.default_inducing and (
+            wider := Alignment.between(self._notes.columns, evidence.columns)
+        ):
+            inducing = wider.points(self._parts().spec().Z)
         parts = zip(plan.outputs, output_likelihoods(likelihood, len(plan.outputs)))
         given = {
             output: part
@@ -166,7 +182,7 @@ class MetaGP(PlannedSVGP):
             if output not in plan.default_noise or output not in plan.evidence.members
         }
         meta = MetaGP(
-            Evidence(plan.evidence.modules, plan.evidence.columns).in_order_of(before.evidence),
+            evidence,
             kernel=None if plan.default_kernel else kernel,
             likelihood=likelihood if len(given) == len(plan.outputs) else given or None,
             mean_function=None if plan.default_mean else mean,
@@ -176,7 +192,7 @@ class MetaGP(PlannedSVGP):
             num_data=self.num_data,
             deviations=plan.may_deviate,
         )
-        meta._plan = replace(meta._plan, tainted=restarted(plan, gp)[0].tainted)
+        meta._plan = replace(meta._plan, tainted=plan.tainted)
         return meta.fit() if plan.fitted else meta
 
     @computing()

@@ -17,7 +17,7 @@ from ..core.posterior import Posterior
 from ..core.prior import Prior
 from ..core.spec import Spec
 from ..core.threads import computing
-from ..data.dataset import Dataset, default_outputs, read_data
+from ..data.dataset import Dataset, default_outputs, for_training, read_data
 from ..display import progress
 from ..errors import DataError, NumericalError, check_count
 from ..evidence.module import FrozenModule
@@ -104,7 +104,7 @@ class ModularSVGP(BaseSVGP):
 
     def _read(self, data: Data) -> Dataset:
         columns, outputs, likelihoods = self._schema()
-        return read_data(data, targets_of(likelihoods), columns, outputs).observed()
+        return for_training(read_data(data, targets_of(likelihoods), columns, outputs))
 
     @contextmanager
     def _training(
@@ -133,7 +133,9 @@ class ModularSVGP(BaseSVGP):
             return
         num_data, self.num_data = self.num_data, None
         closure = self.training_loss_closure(
-            rows and (tf.constant(rows.X), tf.constant(rows.Y)), compile=False
+            rows
+            and (tf.constant(rows.X if rows.cells is None else rows.cells), tf.constant(rows.Y)),
+            compile=False,
         )
         with self._cache.lock:
             result = gpflow.optimizers.Scipy().minimize(

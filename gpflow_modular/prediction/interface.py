@@ -13,9 +13,11 @@ from ..core.conditional import Conditional, Latent, TensorKernel
 from ..core.kernels import ModularCoregionalization, covariance, latent_kernels
 from ..core.ops import TENSORFLOW
 from ..core.structure import inducing_inputs
-from ..data.inputs import Columns, read_tensor
+from ..data.columns import Columns
+from ..data.inputs import read_tensor
 from ..deviations.graph import DeviatingSites
 from .graph import Graph
+from .tensors import CellReader
 
 _RETIRED = (
     "q is not finite. If fit has changed the meta-GP's form since this function or posterior was "
@@ -75,7 +77,10 @@ class ModularPosterior(posteriors.BasePosterior):
         )
 
     def _read(self, X: Inputs) -> TensorType:
-        return read_tensor(X, self.columns) if self.columns else X
+        if self.columns is None:
+            return X
+        cells = read_tensor(X, self.columns)
+        return CellReader(self.columns, inducing_inputs(self.X_data, 1)[0]).inputs(cells)
 
     @do_not_convert
     def _precompute(self) -> tuple[posteriors.PrecomputedValue, ...]:

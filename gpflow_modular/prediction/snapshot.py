@@ -9,25 +9,31 @@ import tensorflow as tf
 from gpflow.likelihoods import Likelihood
 
 from .. import policy
-from ..aliases import Array
+from ..aliases import Array, Inputs
 from ..blueprints.tree import Node
 from ..core import traced
 from ..core.blocks import block_length
 from ..core.conditional import Conditional
 from ..core.functions import SiteNoise
+from ..core.ops import NUMPY
 from ..core.posterior import Posterior
 from ..core.prior import Jitter, Prior
 from ..core.spec import Spec
 from ..core.structure import Output, Structure
 from ..core.threads import computing, each
-from ..data.inputs import Columns
+from ..data.columns import Columns
+from ..data.inputs import read_inputs
+from ..data.tables import Table
 from ..deviations.graph import DeviatingSites
 from ..deviations.mixture import Mixture
 from ..deviations.model import Deviations
 from ..errors import NumericalError
+from ..likelihoods.heterogeneous import reading_last
+from ..likelihoods.means import probability_quantiles, spread_of_mean
 from ..likelihoods.ordinal import computable
 from ..likelihoods.quantiles import normal_quantiles
 from ..likelihoods.stock import family_of, log_density
+from .gaps import Gaps
 from .graph import Graph
 
 
@@ -94,11 +100,15 @@ class Snapshot:
         kernel, mean, likelihood, _ = self.gp.constants(self.gp.tree)
         factors = [list(map(tf.constant, latent[1:])) for latent in self.conditional.latents]
         conditional = Conditional.of_tensors(kernel, mean, factors)
-        return Graph.of(conditional, self._site_tensors), computable(likelihood)
+        return Graph.of(conditional, self._site_tensors), reading_last(computable(likelihood))
 
     @cached_property
     def _site_tensors(self) -> DeviatingSites:
         return DeviatingSites(self.deviations)
+
+    def read(self, X: Inputs | Table, observations: bool = True) -> Array:
+        """The inputs, followed by the likelihoods' columns if observations are to be predicted."""
+        return read_inputs(X, self.columns, self.structure.given if observations else ())
 
     def predict_f(self, X: Array) -> list[Array]:
         return self._by_chunk(lambda X: self._marginals(X)[:2], X)
@@ -122,14 +132,14 @@ class Snapshot:
 
         return self._by_chunk(chunk, X, Y)[0]
 
-    def table(self, X: Array) -> dict[str, Array]:
-        names = [
-            f"{name}_{suffix}"
-            for name, likelihood in zip(self.outputs, self.structure.likelihoods)
-            for suffix in [f"p_{label}" for label in family_of(likelihood).classes]
-            or ["mean", "sd", "lower", "upper"]
-        ]
-        return dict(zip(names, self._by_chunk(self._summaries, X)))
+    def table(self, X: Array, level: float, of_mean: bool) -> dict[str, Array]:
+        names = []
+        for name, output in zip(self.outputs, self.structure.outputs):
+            classes = [f"{name}_p_{label}" for label in output.family.classes]
+            names += classes or [f"{name}_{what}" for what in ("mean", "sd", "lower", "upper")]
+            names += [f"{p}_{end}" for p in classes for end in ("lower", "upper")] * of_mean
+        tails = np.array([1 - level, 1 + level]) / 2
+        return dict(zip(names, self._by_chunk(lambda X: self._summaries(X, tails, of_mean), X)))
 
     def _by_chunk(self, function: Callable[..., Sequence[Array]], *arrays: Array) -> list[Array]:
         rows, length = len(arrays[0]), min(block_length(self.prior.size), policy.QUADRATURE_ROWS)
@@ -138,7 +148,11 @@ class Snapshot:
         with computing():
             _ = self.mixtures or self.conditional  # once, before the threads want them
             # Rows of one site go together, so that each chunk needs few of the sites.
-            order = np.argsort(self.mixtures[0].nearest_site(arrays[0])) if self.mixtures else None
+            order = (
+                np.argsort(self.mixtures[0].nearest_site(self._inputs(arrays[0])))
+                if self.mixtures
+                else None
+            )
             spans: list[slice | Array] = [
                 slice(start, start + length) for start in range(0, rows, length)
             ]
@@ -150,8 +164,17 @@ class Snapshot:
                     result[span] = part
         return results
 
+    def _inputs(self, X: Array) -> Array:
+        inputs = X[:, : self.columns.width]
+        return Gaps(NUMPY, self.gp.Z).filled(inputs) if np.isnan(inputs).any() else inputs
+
+    def _for_likelihood(self, output: Output, X: Array) -> Array:
+        return output.beside(self._inputs(X), X[:, self.columns.width :])
+
     def _marginals(self, X: Array) -> Sequence[Array]:
         """Each function's mean and variance, and under deviations the noise of the sites near."""
+        if np.isnan(X := X[:, : self.columns.width]).any():
+            return Gaps(NUMPY, self.gp.Z).marginals(self._marginals, X)
         if self.mixtures:
             return [
                 np.stack(part, 1)
@@ -163,7 +186,7 @@ class Snapshot:
     def _through(
         self, output: Output, method: Callable[..., object], X: Array, *cells: Array
     ) -> list[Array]:
-        arrays = (cell[None] for cell in (X, *cells))
+        arrays = (cell[None] for cell in (self._for_likelihood(output, X), *cells))
         return [part[0] for part in traced.call(output.node, method, self.prior.values, *arrays)]
 
     def observation(
@@ -173,7 +196,7 @@ class Snapshot:
         if noise is not None and self._noise_comes_along[self.structure.outputs.index(output)]:
             return mean, var + noise[:, output.functions]
         if output.noise:
-            return mean, var + output.noise_at(self.prior.values, X[None])[0][0].T
+            return mean, var + output.noise_at(self.prior.values, self._inputs(X)[None])[0][0].T
         return self._through(output, _mean_and_var, X, mean, var)
 
     def _log_density(self, output: Output, X: Array, y: Array, *f: Array) -> Array:
@@ -183,24 +206,36 @@ class Snapshot:
         cells = f[0][:, output.functions], f[1][:, output.functions], y[:, None]
         return self._through(output, log_density, X, *cells)[0] if len(X) else y
 
-    def _summaries(self, X: Array) -> list[Array]:
-        f, tails = self._marginals(X), np.array([0.025, 0.975])
-        columns = []
+    def _summaries(self, X: Array, tails: Array, of_mean: bool) -> list[Array]:
+        f, columns = self._marginals(X), []
         for output in self.structure.outputs:
-            if classes := output.family.codes:
+            latent = f[0][:, output.functions], f[1][:, output.functions]
+            inputs, classes = self._for_likelihood(output, X), output.family.codes
+            if classes:
                 labels = [np.full(len(X), code) for code in classes.values()]
                 p = np.exp([self._log_density(output, X, y, *f) for y in labels])
                 columns += list(p / p.sum(0))
-                continue
-            mean, var = (part[:, 0] for part in self.observation(output, X, *f))
-            latent = f[0][:, output.functions], f[1][:, output.functions]
-            if output.noise or not len(X):
-                ends = normal_quantiles(mean, var, tails)
             else:
-                ends = family_of(self.gp.constants(output.node)).quantiles(
-                    X, latent, (mean, var), tails
+                mean, var = (part[:, 0] for part in self.observation(output, X, *f))
+            if classes and not of_mean:
+                continue
+            if output.noise:
+                var = latent[1][:, 0] if of_mean else var
+                columns += [mean, np.sqrt(var), *normal_quantiles(mean, var, tails).T]
+                continue
+            likelihood = reading_last(computable(self.gp.constants(output.node)))
+            if not len(X):
+                columns += [np.zeros(0)] * (2 * len(classes) or 4)
+            elif classes:
+                columns += list(
+                    probability_quantiles(likelihood, inputs, *latent, tails).reshape(len(X), -1).T
                 )
-            columns += [mean, np.sqrt(var), *ends.T]
+            elif of_mean:
+                sd, ends = spread_of_mean(likelihood, inputs, *latent, tails)
+                columns += [mean, sd, *ends.T]
+            else:
+                ends = family_of(likelihood).quantiles(inputs, latent, (mean, var), tails)
+                columns += [mean, np.sqrt(var), *ends.T]
         return columns
 
 

@@ -11,7 +11,8 @@ from ..core.site import Site
 from ..core.structure import Structure
 from ..data.dataset import Dataset
 from ..data.inputs import spread
-from ..errors import DisclosureError
+from ..errors import DisclosureError, listing
+from .rare import rare_inputs
 from .risks import Risk, RiskKind
 from .standouts import Reader, Repeats, linear_leverage, shadows, usual_range
 
@@ -31,6 +32,8 @@ class Release:
     predict: Callable[[Array], Array]
     # Whether the points and the leverages are already known to give back no row.
     off_rows: bool = False
+    # The same for the levels. One that has since lost a row is still a fact about a group.
+    common_levels: bool = False
 
 
 def _shadows(points: Array, X: Array) -> tuple[Array, Array, float]:
@@ -95,6 +98,9 @@ def risks_of(release: Release) -> tuple[Risk, ...]:
     if not release.off_rows and (count := _isolated_rows(release)):
         text = f"{count} isolated row(s) have so much leverage that their targets can be read"
         risks.append(Risk(RiskKind.LEVERAGE, text))
+    if not (data.columns.is_plain or release.common_levels) and (rare := rare_inputs(data)):
+        text = f"{listing(rare)} has a level or an empty cell in under {policy.LEAST_ROWS} rows"
+        risks.append(Risk(RiskKind.RARE_LEVEL, text))
     for d, name in enumerate(data.outputs):
         if observed[d] >= policy.LEAST_ROWS and _has_dominant_target(release, d, observed[d]):
             text = f"one row dominates the targets of {name!r}, so its value can be read"

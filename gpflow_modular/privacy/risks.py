@@ -11,6 +11,7 @@ class RiskKind(Enum):
     FEW_ROWS = "few_rows"
     LEVERAGE = "leverage"
     DOMINANT_TARGET = "dominant_target"
+    RARE_LEVEL = "rare_level"
     UNCHECKED = "unchecked"
     BORROWED_POINTS = "borrowed_points"
 

@@ -12,8 +12,9 @@ import pytest
 from deploy_cases import assert_same, table
 
 import gpflow_modular as gm
+from gpflow_modular.data.columns import Columns
 from gpflow_modular.data.dataset import read_data
-from gpflow_modular.data.inputs import Columns, read_inputs
+from gpflow_modular.data.inputs import learn_columns, read_cells
 from gpflow_modular.likelihoods.stock import targets_of
 
 
@@ -85,7 +86,7 @@ def test_a_dask_frame_keeps_its_index_and_its_partitions_need_no_client():
 @pytest.mark.parametrize("make", [pl.Series, pa.array, lambda cells: pa.chunked_array([cells])])
 def test_a_series_without_a_name_has_none(make):
     rows = read_data((make([1, 2]), make([0.5, None])), gm.likelihoods.HetGaussian().targets)
-    assert (rows.columns, rows.outputs) == (Columns(1), ("y",))
+    assert (rows.columns, rows.outputs) == (Columns.numbers(1), ("y",))
     np.testing.assert_array_equal(np.c_[rows.X, rows.Y], [[1, 0.5], [2, np.nan]])
 
 
@@ -114,9 +115,9 @@ CELLS = {
     ],
 )
 def test_every_kind_of_cell_is_a_number_and_an_empty_one_is_named(make, cells, expected):
-    np.testing.assert_array_equal(read_inputs(make(cells))[0][:, 0], expected)
+    np.testing.assert_array_equal(learn_columns(make(cells))[0][:, 0], expected)
     with pytest.raises(gm.DataError, match="nan in column .*, row 2"):
-        read_inputs(make([*cells, None]))
+        read_cells(make([*cells, None]), Columns.numbers(1))
 
 
 @pytest.mark.parametrize(
@@ -131,13 +132,13 @@ def test_every_kind_of_cell_is_a_number_and_an_empty_one_is_named(make, cells, e
     ],
 )
 def test_a_time_is_its_instant_and_a_period_its_start(column):
-    np.testing.assert_array_equal(read_inputs(column)[0][:, 0], FAR_SECONDS)
+    np.testing.assert_array_equal(learn_columns(column)[0][:, 0], FAR_SECONDS)
 
 
 @pytest.mark.parametrize(
     "X",
     [
-        pl.DataFrame({"a": ["x", "y"]}),
+        pl.DataFrame({"a": ["1.5", "2.5"]}),
         pl.DataFrame({"a": [[1.0], [2.0]]}),
         pl.DataFrame({"a": [{"b": 1, "c": 2}, {"b": 3, "c": 4}]}),
         pl.DataFrame({"a": [[1, 2], [3, 4]]}, schema={"a": pl.Array(pl.Int64, 2)}),
@@ -147,7 +148,7 @@ def test_a_time_is_its_instant_and_a_period_its_start(column):
 )
 def test_a_column_that_is_no_number_is_named(X):
     with pytest.raises(gm.DataError, match="'a'"):
-        read_inputs(X)
+        learn_columns(X)
 
 
 @pytest.mark.parametrize(

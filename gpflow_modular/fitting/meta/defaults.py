@@ -133,7 +133,7 @@ class _Agreed(NamedTuple):
 def _agreed(members: Sequence[Member], nodes: Sequence[Node]) -> _Agreed | None:
     """None unless the members' objects have one form."""
     pairs = list(zip(members, nodes))
-    in_order = [(member, node) for member, node in pairs if not member.order]
+    in_order = [(member, node) for member, node in pairs if not member.alignment]
     if not in_order or len({_form(node)[0] for node in nodes}) > 1:
         return None
     largest, largest_node = max(in_order, key=lambda pair: (pair[0].rows, pair[0].module.elbo))

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from ...aliases import Array
 from ...blueprints.tree import slots_of
@@ -23,24 +22,25 @@ def modules_of(rows: Dataset, plan: Plan, gp: Spec, exact: bool = False) -> list
     """
     modules, structure = [], gp.structure
     # Only a kernel that knows a column to be a task's number keeps that whole.
-    tasks = index_columns(structure.latents[0], None, rows.columns.count)
+    tasks = index_columns(structure.latents[0], None, rows.columns.width)
     kernel = gp.sketch(structure.latents[0]) if tasks else None
     for name, output, y in zip(plan.outputs, structure.outputs, rows.Y.T):
         if not (seen := ~np.isnan(y)).any():
             continue
         own_noise = name in plan.default_noise and output.noise is not None
         own_noise = own_noise and any(w.learned_noise for w in plan.evidence.witnesses(name))
-        labels = {code: label for label, code in (output.family.codes).items()}
-        X = pd.DataFrame(rows.X[seen], columns=rows.columns.names)
-        X = X if rows.columns.names else X.to_numpy()
         recipe = Recipe.of(
             likelihood=None if own_noise else gp.sketch(output.node),
             kernel=kernel,
             output=name,
             allow_disclosure=exact,
         )
-        targets = pd.Series(y[seen]).map(labels).to_numpy() if labels else y[seen]
-        module = fit_part((X, targets), recipe)
+        given = (
+            None if rows.given is None or output.given is None else rows.given[:, [output.given]]
+        )
+        module = fit_part(
+            replace(rows, Y=y[:, None], outputs=(name,), given=given).take(seen), recipe
+        )
         identity = identify(module.sites, "new rows")[1]
         modules.append(replace(module, name=identity[:12], identity=identity))
     return modules

@@ -130,7 +130,9 @@ def _inherited(patches: Patches, member: Member, white: float) -> Patches:
     """The patches of a frozen meta-GP."""
     centres, widths, rows, noise = patches
     rows = rows * member.rows / rows.sum()
-    return Patches(member.aligned(centres), member.aligned(widths), rows, noise + white)
+    if member.alignment:
+        centres, widths = member.alignment.points(centres), member.alignment.by_input(widths)
+    return Patches(centres, widths, rows, noise + white)
 
 
 def _around_inducing(witnesses: Sequence[Witness], white: Sequence[float]) -> Patches:

@@ -14,7 +14,7 @@ from ...core.prior import Prior
 from ...core.projection import project
 from ...core.spec import Spec
 from ...core.statistics import Statistics
-from ...data.inputs import Columns
+from ...data.columns import Columns
 from ...deviations.bound import panels_of, solve_deviating
 from ...deviations.model import Deviations
 from ...deviations.witness import Witness
@@ -107,7 +107,7 @@ class Plan:
         return tuple(whole.among([w in kept for w in witnesses]) for whole, witnesses in pairs)
 
     def survey(self, gp: Spec) -> Survey:
-        return survey(self.witnesses(gp), self.evidence.rows())
+        return survey(self.witnesses(gp), self.evidence)
 
     def risks(self) -> list[Risk]:
         of_modules = [risk.within(f"module {m.name!r}") for m in self.modules for risk in m.risks]

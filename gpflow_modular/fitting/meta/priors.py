@@ -65,7 +65,9 @@ def spread_prior(plan: Plan, gp: Spec, survey: Survey) -> tuple[Array, Hint]:
     width = np.where(
         np.arange(centre.shape[1]) < len(policy.SPREAD_MEDIANS), policy.SPREAD_WIDTH, 1.0
     )
-    return centre, Hint(several * np.sqrt(width), centre, width)
+    labels = [*range(-len(policy.SPREAD_MEDIANS), 0), *survey.sizes.groups]
+    ties = [label + j * centre.shape[1] for j in range(len(centre)) for label in labels]
+    return centre, Hint(several * np.sqrt(width), centre, width, ties=tuple(ties))
 
 
 def _longer(survey: Survey) -> Array:

@@ -13,11 +13,13 @@ from ...blueprints.tree import free, holds
 from ...core.covariance import Stationary
 from ...core.spec import Spec
 from ...core.structure import inducing_inputs
+from ...data.targets import keys_of
 from ...errors import ArgumentError, check_count
 from ...evidence.evidence import Evidence
-from ...likelihoods.heterogeneous import output_likelihoods
+from ...likelihoods.heterogeneous import output_likelihoods, targets_in
 from ..options import check_parts, read_inducing
 from ..starts.sizing import Created, sized
+from ..widen import check_fits_columns
 from .defaults import functions_of, kernel_for, mean_for, outputs_and_likelihood
 from .inducing import place
 from .plan import Plan, witnesses_by_function
@@ -42,7 +44,10 @@ def set_up(
     check_count("num_latent_gps", num_latent_gps)
     if not isinstance(deviations, bool | np.bool_):
         raise ArgumentError(f"deviations must be True or False, not {deviations!r}.")
-    Z, _ = read_inducing(inducing_variable, num_inducing, evidence.columns)
+    if (columns := evidence.columns.beside(keys_of(targets_in(likelihood)))) != evidence.columns:
+        evidence = Evidence(evidence.modules, columns).in_order_of(evidence)
+    check_fits_columns(kernel, mean_function, columns)
+    Z, _ = read_inducing(inducing_variable, num_inducing, columns, likelihood)
     white = holds(describe(kernel).tree, kernels.White)
     outputs, likelihood, noise = outputs_and_likelihood(evidence, likelihood, not white)
     parts = output_likelihoods(likelihood, len(outputs))
@@ -66,11 +71,11 @@ def set_up(
         raise ArgumentError(f"num_latent_gps is {num_latent_gps}, but the kernel has {latents}.")
     latents = num_latent_gps or latents
 
-    surveyed = survey(witnesses_by_function(evidence, outputs, parts), evidence.rows())
+    surveyed = survey(witnesses_by_function(evidence, outputs, parts), evidence)
     copies: list[int] = []
     mean_copied = False
     if kernel is None:
-        kernel, copies = kernel_for(by_function, surveyed.sizes, evidence.columns.count, latents)
+        kernel, copies = kernel_for(by_function, surveyed.sizes, evidence.columns.width, latents)
     if mean_function is None:
         mean_function, mean_copied = mean_for(by_function)
     given = hasattr(inducing_variable, "num_inducing")

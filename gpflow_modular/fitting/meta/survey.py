@@ -7,8 +7,10 @@ import numpy as np
 
 from ... import policy
 from ...aliases import Array
+from ...data.columns import pooled_by_group
 from ...data.inputs import spread
 from ...deviations.witness import Witness, usual_kernel
+from ...evidence.evidence import Evidence
 from ..placement import stacked_inputs
 from ..starts.sizing import Sizes
 
@@ -26,12 +28,13 @@ class Survey:
     finest: Array
 
 
-def survey(by_function: Sequence[Sequence[Witness]], rows: int) -> Survey:
+def survey(by_function: Sequence[Sequence[Witness]], evidence: Evidence) -> Survey:
     """From each function's witnesses. The result does not depend on their order."""
     sites = [(j, witness.site) for j, witnesses in enumerate(by_function) for witness in witnesses]
     points, labels = np.unique(np.concatenate([s.Z for _, s in sites]), axis=0, return_inverse=True)
     sizes = np.array([len(site.Z) for _, site in sites])
-    extent = spread(points)
+    groups = evidence.columns.groups
+    extent = np.sqrt(pooled_by_group(spread(points) ** 2, groups, np.sum))
     extent = np.where(extent > 0, extent, 1)
 
     precision = np.abs(np.concatenate([site.precision for _, site in sites]))
@@ -43,6 +46,7 @@ def survey(by_function: Sequence[Sequence[Witness]], rows: int) -> Survey:
     np.add.at(weights, cells, np.clip(precision, 0.3 * typical, 3 * typical))
 
     finest = np.array([_finest(witnesses, extent) for witnesses in by_function])
+    finest = pooled_by_group(finest, groups, np.min)
     each_size = zip(
         *(
             _size(witnesses, np.maximum(extent, least))
@@ -50,7 +54,8 @@ def survey(by_function: Sequence[Sequence[Witness]], rows: int) -> Survey:
         )
     )
     level, variance, lengthscales = (np.array(column)[None] for column in each_size)
-    sized = Sizes(level, variance, lengthscales, np.array([rows]))
+    lengthscales = pooled_by_group(lengthscales, groups, np.median)
+    sized = Sizes(level, variance, lengthscales, np.array([evidence.rows()]), groups)
     return Survey(sized, points[::every], weights, extent, finest)
 
 

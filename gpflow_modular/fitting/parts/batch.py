@@ -16,8 +16,10 @@ from ...core.linalg import padded_size
 from ...core.prior import Prior
 from ...core.problems import Problems
 from ...core.traced import Values
+from ...data.columns import Columns
 from ...data.dataset import Dataset
 from ...privacy.protect import need_screening, screen
+from ...privacy.rare import without_rare
 from ...privacy.standouts import Repeats
 from ..placement import blend, cluster_by_task, cluster_rows
 from ..starts.sizing import Moments, Sizes
@@ -39,6 +41,8 @@ class Part:
     withheld: int = 0
     # The rows whose far values were withheld, while the rest of the row stayed.
     blunted: int = 0
+    # Whether its rare levels and empty cells were hidden.
+    guarded: bool = False
     # From a look at many parts at once.
     known_repeats: Repeats | None = None
 
@@ -62,26 +66,36 @@ def stacks(parts: Sequence[Part]) -> Iterator[tuple[list[int], Array]]:
             yield chunk, np.stack([parts[place].data.X for place in chunk])
 
 
-def _screened(recipe: Recipe, parts: Sequence[Part]) -> list[Part]:
-    parts = list(parts)
+def screened(recipe: Recipe, parts: Sequence[Part]) -> list[Part]:
+    """Without what would single out a row, before that can shape anything."""
+    parts = [_without_rare(recipe, part) for part in parts]
     for places, X in stacks(parts):
         suspect = need_screening(X) if recipe.guarded else np.zeros(len(X), bool)
         for place, repeats, screening in zip(places, Repeats.each(X), suspect):
+            part = parts[place]
             if screening:
-                data, blunted = screen(parts[place].data, recipe.whole_columns(X.shape[2]))
-                parts[place] = replace(parts[place].keeping(data), blunted=blunted)
-            else:
-                parts[place] = replace(parts[place], known_repeats=repeats)
+                data, blunted = screen(part.data, recipe.whole_columns(X.shape[2]))
+                part = replace(part.keeping(data), blunted=part.blunted + blunted)
+            parts[place] = (
+                _without_rare(recipe, part) if screening else replace(part, known_repeats=repeats)
+            )
     return parts
+
+
+def _without_rare(recipe: Recipe, part: Part) -> Part:
+    if recipe.Z is not None or part.data.columns.is_plain:
+        return part
+    data, blurred = without_rare(part.data, policy.LEAST_ROWS if recipe.guarded else 1)
+    return replace(part, data=data, blunted=part.blunted + blurred, guarded=recipe.guarded)
 
 
 def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
     """Group parts by their own shape alone, so that no result depends on the company it keeps."""
     alike = defaultdict(list)
-    for part in _screened(recipe, parts):
+    for part in parts:
         inducing, rows = recipe.inducing_count(part.data, part.repeats), len(part.data.X)
         length = padded_size(rows) if rows <= policy.part_sample_rows(inducing) else 0
-        alike[inducing, length, part.data.X.shape[1], part.booleans].append(part)
+        alike[inducing, length, _layout(part.data.columns), part.booleans].append(part)
     groups = []
     for (inducing, length, *_), group in alike.items():
         step = max(
@@ -91,6 +105,10 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
         )
         groups += [group[start : start + step] for start in range(0, len(group), step)]
     return groups
+
+
+def _layout(columns: Columns) -> tuple[tuple[int, str], ...]:
+    return tuple(one[:2] for one in columns.inputs)
 
 
 class Batch:
@@ -103,17 +121,18 @@ class Batch:
         self.inducing = (
             recipe.inducing_count(first.data, first.repeats) if Z is None else Z.shape[1]
         )
-        self.template = recipe.template(inputs, first.booleans, self.inducing)
+        self.template = recipe.template(first.data.columns, first.booleans, self.inducing)
         self.structure = self.template.structure
         self.whole = index_columns(self.structure.kernel, self.structure.mean_node, inputs)
         self.sampled = len(first.data.X) > policy.part_sample_rows(self.inducing)
-        self.X, self.Y = self._sample()
+        self.X, targets, given = self._sample()
+        self.Y = self.structure.per_unit(targets, given)
         self.moments, self.scatter = Moments.of(self.X, self.Y), Sums.of(self.X, self.Y)
-        self.sizes = Sizes.of_rows(self.structure.likelihoods, self.moments)
+        self.sizes = Sizes.of_rows(self.structure.likelihoods, self.moments, first.data.columns)
         self.values = [np.repeat(value[None], len(parts), 0) for value in self.template.values]
         self.values[self.structure.inducing[0]] = self._first_inducing() if Z is None else Z
         Prior(self.structure, [value[:1] for value in self.values], recipe.jitter)  # checks shapes
-        blocks = RowBlock.split(self.structure, self.X, self.Y, block_length(self.inducing))
+        blocks = RowBlock.split(self.structure, self.X, targets, block_length(self.inducing), given)
         self.tolerance = policy.part_tolerance(self.sizes.rows) * (
             policy.SAMPLE_SLACK if self.sampled else 1
         )
@@ -181,18 +200,26 @@ class Batch:
         for old, new in zip(kept, (*best.values, best.bound, best.objective, converged)):
             old[which[better]] = new[better]
 
-    def _sample(self) -> tuple[Array, Array]:
-        first = self.parts[0].data
+    def _sample(self) -> tuple[Array, Array, Array | None]:
+        """The inputs, the targets and the likelihoods' columns, of one length for all parts."""
+        size, samples = policy.part_sample_rows(self.inducing), [part.data for part in self.parts]
         if self.sampled:
-            size, seed = policy.part_sample_rows(self.inducing), self.recipe.seed
-            samples = [part.data.sample(size, seed) for part in self.parts]
-            return np.stack([data.X for data in samples]), np.stack([data.Y for data in samples])
-        shape = len(self.parts), padded_size(len(first.X))
-        X, Y = np.empty((*shape, first.X.shape[1])), np.full((*shape, first.Y.shape[1]), np.nan)
-        for b, part in enumerate(self.parts):
-            rows = len(part.data.X)
-            X[b, :rows], X[b, rows:], Y[b, :rows] = part.data.X, part.data.X[0], part.data.Y
-        return X, Y
+            samples = [data.sample(size, self.recipe.seed) for data in samples]
+        first, inputs = samples[0], samples[0].X.shape[1]
+        shape = len(samples), size if self.sampled else padded_size(len(first.X))
+        X, Y = (
+            np.empty((*shape, first.with_given.shape[1])),
+            np.full((*shape, first.Y.shape[1]), np.nan),
+        )
+        for b, data in enumerate(samples):
+            rows = len(data.X)
+            X[b, :rows], Y[b, :rows] = data.with_given, data.Y
+            X[b, rows:] = X[b, 0]
+        return (
+            np.ascontiguousarray(X[..., :inputs]),
+            Y,
+            None if first.given is None else X[..., inputs:],
+        )
 
     @cached_property
     def hiding(self) -> Array:

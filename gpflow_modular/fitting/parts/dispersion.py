@@ -18,10 +18,15 @@ def tempered(blocks: list[RowBlock]) -> list[RowBlock]:
             seen = first.weight[:, d] > 0
             probes = np.minimum(4 * policy.echo_pairs(seen.sum(1)), seen.sum(1))
             count, other = neighbouring(first.points, seen, first.y[:, d], probes)
-            pairs = np.count_nonzero(count + other, 1) / 2 + 1e-9  # most are found from both sides
-            dispersion = np.sum((count - other) ** 2 / np.maximum(count + other, 1), 1) / (
-                2 * pairs
+            exposure = (
+                first.points[..., 0] ** 0
+                if first.given is None or output.given is None
+                else first.given[..., output.given]
             )
+            a, b = neighbouring(first.points, seen, exposure, probes)
+            pairs = np.count_nonzero(count + other, 1) / 2 + 1e-9  # most are found from both sides
+            squares = (count * b - other * a) ** 2 / np.maximum((count + other) * a * b, 1e-300)
+            dispersion = squares.sum(1) / (2 * pairs)
             clear = dispersion > 1 + policy.SIGNIFICANT * np.sqrt(2 / pairs)
             shares[clear, d] = 1 / dispersion[clear]
     if shares.min() == 1:

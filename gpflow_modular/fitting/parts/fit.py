@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -13,7 +14,9 @@ from gpflow.kernels import Kernel
 from ... import policy
 from ...aliases import Data, Inducing, Likelihoods, OutputNames
 from ...core.threads import computing, each
-from ...data.inputs import Columns
+from ...data.align import Holder, joint_columns
+from ...data.columns import Columns
+from ...data.dataset import Dataset
 from ...display import progress
 from ...errors import (
     ArgumentError,
@@ -26,7 +29,7 @@ from ...errors import (
 )
 from ...evidence.module import FrozenModule, checked_name
 from ..workers import Workers, remote_pieces
-from .batch import Batch, Part, batches
+from .batch import Batch, Part, batches, screened
 from .recipe import FitOptions, Hyperparameters, Recipe
 from .release import Outcome
 from .rivals import fit_own
@@ -84,9 +87,10 @@ def fit_module(
     return outcome.result
 
 
-def fit_part(data: Data, recipe: Recipe) -> FrozenModule:
-    """`fit_module` without its warnings."""
-    (outcome,) = _fit_job([[(0, None)], data], recipe)
+@computing()
+def fit_part(rows: Dataset, recipe: Recipe) -> FrozenModule:
+    """`fit_module` for rows that are read already, and without its warnings."""
+    (outcome,) = fit_own(recipe, screened(recipe, [Part(0, None, rows, (False,))]))
     if isinstance(outcome.result, Exception):
         raise outcome.result
     return outcome.result
@@ -167,20 +171,28 @@ def _fit_jobs(workers: Workers, jobs: list[Job], recipe: Recipe, total: int) -> 
     if recipe.shared:
         # A process pool would be sent every row at every step, so only Dask takes this search.
         workers = workers if workers.is_dask else Workers(None)
-        shares = (
-            workers.start(_prepare, jobs, recipe)
-            if workers.is_dask
-            else [_prepare(job, recipe) for job in jobs]
-        )
 
-        def ask(function: Callable[..., object], *arguments: object) -> list[Any]:
-            answers = list(workers.map(function, shares, *arguments))
+        def start(
+            function: Callable[..., object], items: Sequence[object], *arguments: object
+        ) -> list[Any]:
+            if workers.is_dask:
+                return workers.start(function, items, *arguments)
+            return [function(item, *arguments) for item in items]
+
+        def ask(
+            items: Sequence[object], function: Callable[..., object], *arguments: object
+        ) -> list[Any]:
+            answers = list(workers.map(function, items, *arguments))
             for error in (answer for answer in answers if isinstance(answer, Exception)):
                 raise error
             return answers
 
+        # One set of lengthscales needs one set of inputs.
+        read = start(_screen, jobs, recipe)
+        holders = [holder for answer in ask(read, _holders) for holder in answer]
+        shares = start(_prepare, read, recipe, joint_columns(holders) if holders else None)
         with progress("Shared hyperparameters", " steps") as bar, computing():
-            return fit_shared(ask, recipe, bar.update)
+            return fit_shared(partial(ask, shares), recipe, bar.update)
     with progress("Fitting modules", " modules", total) as bar:
         if workers.executor is None:
             return _fit_job(jobs[0], recipe, bar.update)
@@ -213,9 +225,27 @@ def _columns(job: Job, recipe: Recipe) -> Columns | None:
 
 
 @computing()
-def _prepare(job: Job, recipe: Recipe) -> Share:
+def _screen(job: Job, recipe: Recipe) -> tuple[list[Part], list[Outcome]]:
     parts, failures = _read(job, recipe)
-    return list(each(lambda group: Batch(recipe, group), batches(recipe, parts))), failures
+    return screened(recipe, parts), failures
+
+
+def _holders(read: tuple[list[Part], list[Outcome]]) -> list[Holder]:
+    distinct = {part.data.columns: part for part in read[0]}.items()
+    return [Holder(f"part {p.key!r}", columns, p.data.X.mean(0)[None]) for columns, p in distinct]
+
+
+@computing()
+def _prepare(
+    read: tuple[list[Part], list[Outcome]], recipe: Recipe, columns: Columns | None
+) -> Share:
+    parts = [
+        part
+        if columns is None or columns == part.data.columns
+        else replace(part, data=part.data.on(columns), known_repeats=None)
+        for part in read[0]
+    ]
+    return list(each(lambda group: Batch(recipe, group), batches(recipe, parts))), read[1]
 
 
 @computing()
@@ -228,7 +258,7 @@ def _fit_job(job: Job, recipe: Recipe, on_done: Callable[[int], object] = int) -
                 return [Outcome(part.key, error) for part in parts]
             return fit(parts[::2]) + fit(parts[1::2])  # find the part that is to blame
 
-    parts, outcomes = _read(job, recipe)
+    parts, outcomes = _screen(job, recipe)
     for finished in each(fit, batches(recipe, parts)):
         outcomes += finished
         on_done(len(finished))
@@ -253,8 +283,8 @@ def _warn(outcomes: Sequence[Outcome]) -> None:
         if isinstance(o.result, FrozenModule) and o.blunted
     }:
         message = (
-            f"{sum(blunted.values())} row(s) of module(s) {listing(blunted)} have an input value "
-            "that fewer than five rows come near. It was withheld, and the column's nearest usual "
-            f"value stands in for it. {_TO_KEEP}"
+            f"{sum(blunted.values())} row(s) of module(s) {listing(blunted)} have a level, an "
+            "empty cell or an input value that fewer than five rows have or come near. It was "
+            f"withheld, and a usual value stands in for it. {_TO_KEEP}"
         )
         warnings.warn(message, WithheldRowsWarning, stacklevel=3)

@@ -18,8 +18,8 @@ from ...blueprints.describe import describe
 from ...blueprints.tree import free, positive
 from ...core.linalg import padded_size
 from ...core.spec import Spec
-from ...data.dataset import Dataset, fewest_observed, output_names, read_data
-from ...data.inputs import Columns
+from ...data.columns import Columns
+from ...data.dataset import Dataset, fewest_observed, for_training, output_names, read_data
 from ...errors import ArgumentError, check_count
 from ...likelihoods import Bernoulli, HeterogeneousLikelihood
 from ...likelihoods.family import function_count
@@ -29,6 +29,7 @@ from ...privacy.standouts import Repeats
 from ..options import check_parts, read_inducing
 from ..starts.sizing import Created, default_kernel, default_mean, gaussian
 from ..starts.terms import index_columns
+from ..widen import widen
 from .outputs import boolean_outputs, check_no_row_values, is_default_gaussian, likelihood_of
 
 Hyperparameters = Literal["own", "shared", "fixed"]
@@ -104,7 +105,7 @@ class Recipe:
         given = describe(objects)
         if hyperparameters == "fixed":
             given = given.holding(range(len(given.values)))
-        Z, columns = read_inducing(inducing_variable, num_inducing, None)
+        Z, columns = read_inducing(inducing_variable, num_inducing, None, likelihood)
         return cls(
             given,
             Created(*(part is None for part in objects)),
@@ -145,17 +146,27 @@ class Recipe:
         targets = targets_of(parts)
 
         def read(data: Data) -> tuple[Dataset, tuple[bool, ...]]:
-            rows = read_data(data, targets if mixed else targets[0], self.columns, self.outputs)
+            rows = read_data(
+                data,
+                targets if mixed else targets[0],
+                self.columns,
+                self.outputs,
+                learn=self.Z is None,
+            )
             for part in [] if self.created.likelihood else parts:
                 check_no_row_values(part, len(rows.X))
             plain = (False,) * len(rows.outputs)
-            return rows.observed(), boolean_outputs(data, rows) if self.infers_likelihood else plain
+            return for_training(rows), boolean_outputs(
+                data, rows
+            ) if self.infers_likelihood else plain
 
         return read
 
-    def template(self, inputs: int, booleans: tuple[bool, ...], inducing: int) -> Spec:
+    def template(self, columns: Columns, booleans: tuple[bool, ...], inducing: int) -> Spec:
         """The GP of one part, before its values are sized."""
         kernel, mean, likelihood = self.given.sketch(self.given.tree)
+        widen(kernel, mean, columns)
+        inputs = columns.width
         if not isinstance(likelihood, HeterogeneousLikelihood):
             parts = [
                 likelihood_of(given, d, len(booleans))

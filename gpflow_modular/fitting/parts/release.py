@@ -156,7 +156,7 @@ def _outcome(
     assembly: Assembly, place: int, part: Part, converged: bool, off_rows: bool
 ) -> Outcome:
     data = part.data
-    facts = assembly.row_facts(place, data, off_rows) | {"withheld": part.withheld}
+    facts = assembly.row_facts(place, data, off_rows, part.guarded) | {"withheld": part.withheld}
     try:
         module = assembly.module(place, part.name, data.columns, data.outputs, **facts)
     except NumericalError as error:

@@ -13,6 +13,7 @@ from ...core.problems import Accept
 from ...core.spec import Spec
 from ...core.threads import computing, each
 from ...core.traced import Gradients, Values, accumulate
+from ...data.columns import Columns
 from ...errors import DataError
 from ..starts.sizing import Moments, Sizes
 from ..starts.starts import Starts, periods_in
@@ -34,6 +35,7 @@ class _Survey:
     """What the search needs to know of one batch."""
 
     gp: Spec
+    columns: Columns
     booleans: tuple[bool, ...]
     moments: Moments
     scatter: Sums
@@ -56,8 +58,10 @@ def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], object]) -> list[
     family = structure.latents[0].cls if recipe.created.kernel else None
     values[structure.inducing[0]] = np.concatenate([survey.Z for survey in surveys])[None]
     moments, scatter = _joined([s.moments for s in surveys]), _joined([s.scatter for s in surveys])
-    sizes = Sizes.of_rows(structure.likelihoods, moments.pooled())
-    within = np.median(Sizes.of_rows(structure.likelihoods, moments).lengthscales, 0)
+    sizes = Sizes.of_rows(structure.likelihoods, moments.pooled(), largest.columns)
+    within = np.median(
+        Sizes.of_rows(structure.likelihoods, moments, largest.columns).lengthscales, 0
+    )
     narrower = np.minimum(within / sizes.lengthscales, 1)
     scales = [1.0, narrower**0.5, *(narrower * s for s in policy.scales_to_try(*largest.Z.shape))]
 
@@ -86,6 +90,7 @@ def _survey(share: Share) -> list[_Survey]:
     return [
         _Survey(
             batch.template,
+            batch.parts[0].data.columns,
             batch.parts[0].booleans,
             batch.moments,
             batch.scatter,

@@ -17,6 +17,7 @@ from ...core.coordinates import Hint, Hints
 from ...core.covariance import Stationary
 from ...core.structure import Structure
 from ...core.traced import Values
+from ...data.columns import Columns, pooled_by_group
 from ...likelihoods.stock import family_of
 from . import terms
 from .units import natural_units
@@ -47,9 +48,11 @@ class Sizes:
     variance: Array
     lengthscales: Array
     rows: Array
+    # For each input, the first that shares its lengthscale.
+    groups: tuple[int, ...]
 
     @classmethod
-    def of_rows(cls, parts: list[Likelihood], moments: "Moments") -> "Sizes":
+    def of_rows(cls, parts: list[Likelihood], moments: "Moments", columns: Columns) -> "Sizes":
         """:param parts: each output's likelihood."""
         D = moments.mean.shape[1] - len(parts)
         by_output = [
@@ -59,11 +62,12 @@ class Sizes:
             for d, part in enumerate(parts)
         ]
         level, variance = (np.concatenate(column, 1) for column in zip(*by_output))
-        sd = np.sqrt(np.where(moments.var > 0, moments.var, 1)[:, None, :D])
-        return cls(level, variance, np.repeat(sd, level.shape[1], 1), moments.count[:, 0])
-
-    def take(self, problems: Array) -> "Sizes":
-        return Sizes(*(array[problems] for array in vars(self).values()))
+        # A category then adds as much to a distance as a number does.
+        var = pooled_by_group(moments.var[:, None, :D], columns.groups, np.sum)
+        sd = np.sqrt(np.where(var > 0, var, 1))
+        return cls(
+            level, variance, np.repeat(sd, level.shape[1], 1), moments.count[:, 0], columns.groups
+        )
 
     def shortened(self, factor: Array | float) -> "Sizes":
         return replace(self, lengthscales=self.lengthscales * factor)
@@ -176,6 +180,10 @@ def hints_for(
         if created.kernel and isinstance(covariance, Stationary):
             for slot in covariance.variance, covariance.lengthscales:
                 hints[slot] = Hint(centre=centres[slot])
+        if isinstance(covariance, Stationary) and len(set(sizes.groups)) < len(sizes.groups):
+            slot, ties = covariance.lengthscales, np.array(sizes.groups)[covariance.dims]
+            if values[slot][0].size == len(ties):
+                hints[slot] = replace(hints.get(slot, Hint()), ties=tuple(ties))
     if created.mean and (slot := structure.mean.slot) is not None:
         hints[slot] = replace(hints[slot], centre=centres[slot], width=hints[slot].unit)
     for function, slot, power in noise_slots(structure) if created.likelihood else []:
