@@ -3,10 +3,7 @@
 from collections.abc import Callable, Iterable
 from inspect import signature
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .evidence.module import FrozenModule
+from typing import Any
 
 
 class ModularError(ValueError):
@@ -52,7 +49,7 @@ class NumericalError(ModularError):
 class PartsError(ModularError):
     """Some parts failed. `modules` holds the finished ones, `failures` each error by part."""
 
-    def __init__(self, modules: list["FrozenModule"], failures: dict[Any, Exception]) -> None:
+    def __init__(self, modules: list[Any], failures: dict[Any, Exception]) -> None:
         super().__init__(modules, failures)
         self.modules = modules
         self.failures = failures

@@ -100,6 +100,16 @@ MOST_LEVELS = 100
 # share of its rows.
 FEW_LABELS, DISTINCT_SHARE = 8, 0.8
 
+# On a study's table the shared function has a slope on each input, with this prior sd for an input
+# sd, in sds of one row's evidence. It is broad and held, as a learned one would shrink effects.
+SLOPE_SD = 0.4
+# The prior median of the variance beside those slopes, as a share of the function's, and its sd in
+# e-folds. Most such effects are nearly straight.
+CURVED_SHARE, CURVED_WIDTH = 0.1, 2.0
+# A default site of such a table interpolates as if its kernel had a linear part of this many times
+# its variance. It then holds linear effects all but exactly, which few points would blur.
+LINEAR_WEIGHT = 10
+
 # ---- A default module
 
 # The rows of a part of `partition`. Smaller ones are quicker and follow local changes; larger ones
@@ -124,7 +134,7 @@ CALIBRATED_ROWS = 50
 MOST_EXACT_ROWS = 256
 OPEN_GROWTH, MOST_OPEN_INDUCING = 4, 512
 # A smoother kernel is surer of itself between rows, so it must win by this many nats.
-SMOOTHER_GAIN = 1.0
+SMOOTHER_GAIN = 5.0
 
 # ---- Sites
 
@@ -203,6 +213,9 @@ MOST_PATCHES = 128
 # The prior medians of a `Spread`: the offsets' share of the function's variance, and the factors
 # on a module's own kernel. Each is uncertain by this many e-folds, and each stretch by one.
 SPREAD_MEDIANS, SPREAD_WIDTH = (0.01, 0.1, 0.1), 3.0
+# In a study, sites usually differ in level and seldom in their effects. The offsets' median is high
+# on purpose, as the likeliest spread of a few sites is too small.
+STUDY_SPREAD_MEDIANS = 3.0, 0.001, 0.001
 # The shared function's inducing points while it is learned. The sites hold the finer detail.
 SHARED_INDUCING = 128
 # There are few hyperparameters, so they are learned on sites with this many points in all, taken
@@ -287,6 +300,8 @@ NARROW_PEAK = 1 / 3
 
 # ---- The report
 
+# The rows on which an effect's small remainder is worked out, and those that a plot averages over.
+EFFECT_ROWS, PLOTTED_EFFECT_ROWS = 512, 128
 # The chance that a clean set of modules raises any flag, and the most that are set aside in turn.
 FALSE_ALARMS, MOST_SET_ASIDE = 0.01, 5
 # How far sound sites' gains and log sds differ, beyond what the others show: a few cannot tell it.

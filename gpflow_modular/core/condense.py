@@ -106,10 +106,13 @@ class _Interpolator:
 
     `M` is a rough kernel. Jitter in its place would erase all but a smooth module's few leading
     directions, and a rougher meta-GP would then forget the module's region.
+
+    :param linear: rows on whose inputs the weights are to reproduce linear functions.
     """
 
-    def __init__(self, prior: Prior, function: int) -> None:
+    def __init__(self, prior: Prior, function: int, linear: RowBlock | None) -> None:
         self.prior, self.function = prior, function
+        self.metric = None if linear is None else _mahalanobis(linear)
         self.latents = prior.latents_of([function])
         self.Z = site_inputs(prior, function)
         extent = np.ptp(self.Z, axis=1)
@@ -132,10 +135,29 @@ class _Interpolator:
             term = prior.structure.covariances[q].between(prior.values, self.Z, X)[0]
             term *= prior.W[:, self.function, q, None, None] ** 2
             K += term
+        if self.metric is not None:
+            centre, precision = self.metric
+            products = 1 + (self.Z - centre) @ precision @ T(X - centre)
+            K += policy.LINEAR_WEIGHT * self.variance[..., None] * products
         return K
 
     def mean(self, X: Array) -> Array:
         return self.prior.structure.mean(self.prior.values, X, [self.function])[0]
+
+
+def _mahalanobis(rows: RowBlock) -> tuple[Array, Array]:
+    """The inputs' mean and precision. In this metric, what too few points cannot hold of the inputs
+    is uncorrelated with what they do hold, and so biases no slope."""
+    weights = rows.weight.any(1)[..., None] / rows.weight.any(1).sum(1)[:, None, None]
+    moved = rows.points - rows.points[:, :1]
+    shift = T(weights) @ moved
+    covariance = T(weights * (moved - shift)) @ (moved - shift)
+    sd = np.sqrt(diagonal(covariance))
+    sd = np.where(sd > 1e-9 * np.abs(rows.points[:, 0]), sd, np.inf)
+    sizes = sd[:, None] * sd[..., None]
+    # A category's indicators sum to 1, so the ridge is needed.
+    precision = np.linalg.inv(covariance / sizes + 0.01 * np.eye(sd.shape[1])) / sizes
+    return rows.points[:, :1] + shift, precision
 
 
 def site_inputs(prior: Prior, function: int) -> Array:
@@ -146,8 +168,14 @@ def site_inputs(prior: Prior, function: int) -> Array:
     return np.unique(np.concatenate(list(slots.values()), 1), axis=1)
 
 
-def condense(prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors]) -> Condensed:
-    """SiteBlock with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`."""
+def condense(
+    prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors], linear: bool = False
+) -> Condensed:
+    """SiteBlock with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`.
+
+    :param linear: whether they are to hold linear functions of the first block's rows exactly.
+    """
+    rows = blocks[0] if linear and isinstance(blocks[0], RowBlock) else None
     by_function = []
     for function in range(prior.structure.functions):
         evidence = [
@@ -155,7 +183,7 @@ def condense(prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors]) 
             for block, f in zip(blocks, factors)
             if function in block.functions
         ]
-        by_function.append(_condense_one(_Interpolator(prior, function), evidence))
+        by_function.append(_condense_one(_Interpolator(prior, function, rows), evidence))
     sites, leverage, scatter = zip(*by_function)
     return Condensed(list(sites), np.max(leverage, 0), np.stack(scatter, 1))
 
@@ -208,8 +236,9 @@ def _condense_one(
     rows, total = np.count_nonzero(beta, 1), beta.sum(1)
     freedom = np.maximum(rows - np.maximum(np.sum(strengths / (1 + strengths), 1), 1), 0)
     variance, noise = weights.variance[:, 0], rows / total
+    missed = np.maximum(variance - explained.sum(1) / total, policy.ROUGHNESS * variance)
     scatter = [  # the fields of `Scatter`
-        np.maximum(variance - explained.sum(1) / total, policy.ROUGHNESS * variance),
+        missed * (weights.metric is None),  # else the weights are not the kernel's own
         noise,
         noise * np.sum(residual**2, 1) / freedom,
         freedom,

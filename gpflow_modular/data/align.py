@@ -178,4 +178,7 @@ def _joint_column(
         fills = [
             h.points[:, h.columns.inputs_of(c)[0]].mean() for h, c, _ in held if len(h.points)
         ] or [0.0]
-    return Column(fill=float(np.median(fills)) if fills else None, optional=optional)
+    two_valued = all(column.two_valued for column in columns)
+    return Column(
+        fill=float(np.median(fills)) if fills else None, optional=optional, two_valued=two_valued
+    )

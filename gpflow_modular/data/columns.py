@@ -33,6 +33,8 @@ class Column:
     fill: float | None = None
     # Whether some site lacks it, so that any table may.
     optional: bool = False
+    # Whether a number has at most two values at any one site, as a treatment or a site's trait has.
+    two_valued: bool = False
 
     @property
     def labels(self) -> list[str]:
@@ -78,6 +80,11 @@ class Columns:
     def is_plain(self) -> bool:
         """Whether the inputs are the cells."""
         return all(column.kind == "number" and column.fill is None for column in self.each)
+
+    @property
+    def is_study(self) -> bool:
+        """Whether any column is no plain measurement. Such tables are asked for effects."""
+        return any(c.levels or c.two_valued or c.fill is not None for c in self.each)
 
     @cached_property
     def inputs(self) -> tuple[Input, ...]:

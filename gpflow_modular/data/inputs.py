@@ -20,6 +20,7 @@ from .tables import Table, as_table
 from .targets import Targets, keys_of
 
 RawColumn: TypeAlias = Array | pd.Series
+_NUMBERS = NUMBER, Column(two_valued=True)
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ def learn_columns(
         raw = replace(raw, columns=[*raw.columns, *[None] * len(set(lacking))], names=names)
     plain = Columns.numbers(len(raw.columns), raw.names)
     if not keys and (cells := raw.matrix) is not None and np.isfinite(cells).all():
-        return cells, plain
+        return cells, replace(plain, each=tuple(_NUMBERS[two] for two in _two_valued(cells)))
     if raw.names and (positions := [key for key in keys if not isinstance(key, str)]):
         raise DataError(f"{what} has named columns, so name the likelihood's, not {positions[0]}.")
     each, cells = [], np.full((raw.rows, plain.count), np.nan)
@@ -121,7 +122,11 @@ def learn_columns(
         elif values is not None:
             cells[:, c] = as_numbers(values, label)
             if column is BLANK and not (empty := np.isnan(cells[:, c])).all():
-                column = Column(fill=middle(cells[~empty, c])) if empty.any() else NUMBER
+                column = (
+                    Column(fill=middle(cells[~empty, c]))
+                    if empty.any()
+                    else _NUMBERS[_two_valued(cells[:, [c]])[0]]
+                )
         each.append(column)
     if raw.rows and all(column.kind in ("blank", "aside") for column in each):
         raise DataError(f"{what} has no input with a value: {listing(plain.keys)} hold none.")
@@ -191,6 +196,17 @@ def _by_name(table: Table, columns: Columns, what: str) -> Sequence[RawColumn | 
     for name, other in product(lacking, set(present) - set(names)):
         check_spelling([name, other], f"The model and {what} have the columns")
     return [None if name in lacking else table.columns[present.index(name)] for name in names]
+
+
+def _two_valued(cells: Array) -> list[bool]:
+    def among_two(rows: Array) -> Array:
+        return ((rows == rows.min(0, initial=np.inf)) | (rows == rows.max(0, initial=-np.inf))).all(
+            0
+        )
+
+    # The first rows nearly always settle it.
+    two = among_two(cells[:16]) & (len(cells) > 2)
+    return (among_two(cells) if two.any() else two).tolist()
 
 
 def _among(position: int, keys: Sequence[ColumnKey], columns: Columns) -> bool:

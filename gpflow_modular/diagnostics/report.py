@@ -54,6 +54,7 @@ def report(snapshot: Snapshot, evidence: Evidence) -> pd.DataFrame:
             "information": information,
             "influence": influence,
             "offset": offset,
+            "offset_sd": [1 / np.linalg.norm(w.weighed.R.sum(1)) for w in sites.first_witnesses],
             "conflict": scores,
             "flagged": scores > conflict.threshold(len(scores)),
             "unrepresented": unrepresented,
@@ -72,6 +73,7 @@ class _Sites:
     def __init__(self, snapshot: Snapshot, sites: Sequence[Testimony]) -> None:
         self.snapshot, self.sites, prior = snapshot, sites, snapshot.prior
         self.shared = Conditional.of(prior).functions
+        self.first_witnesses = [next(iter(site.values())) for site in sites]
         self.size = prior.size * len(prior.Z)
         self.most_variance = [
             policy.MOST_OWN_VARIANCE
@@ -106,7 +108,7 @@ class _Sites:
         measures = self._by_site(lambda group: self._left_out(group, root, mean, kept[group]))
         if not self.snapshot.deviations:
             return list(measures)
-        first = [next(iter(site.values())) for site in self.sites]
+        first = self.first_witnesses
         variance = [
             w.learned_noise * (not w.flat) * (w.moments[1] + w.scatter.residual) for w in first
         ]

@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 from .. import policy
 from ..aliases import Array
 from ..core.condense import Scatter
-from ..core.covariance import Stationary
+from ..core.covariance import Stationary, stationary_part
 from ..core.site import Site
 from ..core.structure import Output
 from ..data.align import Alignment
@@ -131,10 +131,15 @@ def _own_kernel(module: FrozenModule, function: int) -> tuple[OwnKernel, bool]:
         return OwnKernel(
             _SHAPES[kernels.Matern52], variance, 1 / np.where(sd > 0, sd, np.inf)
         ), False
-    rates, exact = np.zeros(source.columns.width), structure.mixing is None
+    rates, exact = (
+        np.zeros(source.columns.width),
+        structure.mixing is None and type(covariance) is Stationary,
+    )
     rates[covariance.dims] = 1 / values[covariance.lengthscales]
     variance = values[covariance.variance].item() if exact else variance
-    return OwnKernel(_SHAPES[structure.latents[latent].cls], variance, rates), exact
+    return OwnKernel(
+        _SHAPES[stationary_part(structure.latents[latent].cls)], variance, rates
+    ), exact
 
 
 def _white(module: FrozenModule, output: Output) -> float:

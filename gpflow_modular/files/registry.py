@@ -52,7 +52,7 @@ _STOCK: dict[str, tuple[ModuleType, str]] = {
         "MultivariateNormalTriL Normal Pareto PERT StudentT TransformedDistribution Triangular "
         "TruncatedCauchy TruncatedNormal Uniform VonMises Weibull",
     ),
-    "kernels": (kernels, "ModularCoregionalization Rescaled"),
+    "kernels": (kernels, "ModularCoregionalization Rescaled SlopedMatern52"),
     "functions": (functions, "LocalNoise RescaledFunction Selected SiteNoise"),
     "likelihoods": (likelihoods, " ".join(set(likelihoods.__all__) - {"Family"})),
 }

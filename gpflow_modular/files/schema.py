@@ -100,6 +100,7 @@ class InputColumn(Record, omit_defaults=True):
     numbered: bool = False
     fill: Finite | None = None
     optional: bool = False
+    two_valued: bool = False
 
 
 class InputColumns(Record):

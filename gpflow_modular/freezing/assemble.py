@@ -98,13 +98,17 @@ class Assembly:
         return cls._condensing(prior, q, blocks, factors, expected + constant)
 
     @classmethod
-    def solved(cls, prior: Prior, solution: Solution, blocks: Sequence[Block]) -> "Assembly":
+    def solved(
+        cls, prior: Prior, solution: Solution, blocks: Sequence[Block], linear: bool
+    ) -> "Assembly":
         """The same, but Gaussian rows need no further pass: their factors do not depend on `q`."""
         q = solution.q
         if prior.structure.has_white or not all(block.conjugate for block in blocks):
-            return cls.of(prior, q, blocks)
-        factors = [block.factors(prior.values, None) for block in blocks]
-        return cls._condensing(prior, q, blocks, factors, solution.value + q.kl())
+            expected, factors = matching_factors(prior, q, blocks)
+        else:
+            expected = solution.value + q.kl()
+            factors = [block.factors(prior.values, None) for block in blocks]
+        return cls._condensing(prior, q, blocks, factors, expected, linear)
 
     @classmethod
     def apart(cls, meta: Snapshot, constant: float) -> "Assembly":
@@ -126,9 +130,15 @@ class Assembly:
 
     @classmethod
     def _condensing(
-        cls, prior: Prior, q: Posterior, blocks: Sequence[Block], factors: Values, expected: Array
+        cls,
+        prior: Prior,
+        q: Posterior,
+        blocks: Sequence[Block],
+        factors: Values,
+        expected: Array,
+        linear: bool = False,
     ) -> "Assembly":
-        condensed = condense(prior, blocks, factors)
+        condensed = condense(prior, blocks, factors, linear)
         sites = [condensed.of(problem) for problem in range(prior.count)]
         constant = site_constant(prior, q, condensed.sites, expected)
         elbo = expected - q.kl()

@@ -107,7 +107,7 @@ def _again(
     old = Evidence([module], at.columns).on_scales_of(dict(zip(module.outputs, parts)))
     kept, _ = old.blocks(structure, module.outputs, prior.size) if damping else ([], 0)
     factors = [(1 - damping) * f for f in factors] + [damping * b.factors([], None) for b in kept]
-    condensed = condense(prior, [*blocks, *kept], factors)
+    condensed = condense(prior, [*blocks, *kept], factors, at.columns.is_study and not at_q)
     alone = solve(prior, condensed.sites)
     q = at.q if at_q else alone.q
     if not at_q:

@@ -108,12 +108,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
 
     def output_correlation(self) -> pd.DataFrame:
         """The prior correlation between the functions, labelled by output."""
-        prior = self.snapshot().prior
-        labels = [
-            name if function_count(part) == 1 else f"{name}[{j}]"
-            for name, part in zip(self.outputs, prior.structure.likelihoods)
-            for j in range(function_count(part))
-        ]
+        prior, labels = self.snapshot().prior, self.snapshot().function_names
         return pd.DataFrame(correlation(prior.W[0], prior.latent_variances[0]), labels, labels)
 
     def snapshot(self) -> Snapshot:

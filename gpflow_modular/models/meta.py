@@ -1,6 +1,7 @@
 """The meta-GP: one sparse GP over the evidence of many modules."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import gpflow
@@ -10,11 +11,13 @@ from gpflow.inducing_variables import InducingVariables
 from gpflow.kernels import Kernel
 
 from .. import policy
-from ..aliases import Data, Inducing, Likelihoods
+from ..aliases import Data, Inducing, Inputs, Likelihoods
 from ..core.statistics import Statistics
 from ..core.threads import computing
 from ..data.align import Alignment
+from ..data.columns import ColumnKey
 from ..data.dataset import Dataset
+from ..diagnostics.effect import effect
 from ..diagnostics.report import report
 from ..errors import IncompatibleModulesError, WithheldRowsWarning, check_count, listing
 from ..evidence.evidence import Evidence, Modules, as_modules
@@ -199,6 +202,17 @@ class MetaGP(PlannedSVGP):
     def report(self) -> pd.DataFrame:
         """A row for each module: what it adds, and whether it can be trusted. See docs/trust.md."""
         return report(self.snapshot(), self._plan.evidence).iloc[: len(self.modules)]
+
+    @computing()
+    def effect(
+        self, X: Inputs, column: ColumnKey, values: Sequence[object], *, level: float = 0.95
+    ) -> pd.DataFrame:
+        """The shared function with `column` at `values[1]` less that at `values[0]`, over `X`.
+
+        It is on the link's scale, with a row for each function: `estimate`, `sd`, `lower` and
+        `upper`. After `fit`, the interval allows for the differences between sites.
+        """
+        return effect(self.snapshot(), X, column, values, level)
 
     def _fit(
         self,

@@ -28,6 +28,7 @@ from ..deviations.graph import DeviatingSites
 from ..deviations.mixture import Mixture
 from ..deviations.model import Deviations
 from ..errors import NumericalError
+from ..likelihoods.family import function_count
 from ..likelihoods.heterogeneous import reading_last
 from ..likelihoods.means import probability_quantiles, spread_of_mean
 from ..likelihoods.ordinal import computable
@@ -86,6 +87,14 @@ class Snapshot:
             return len(deviations.witnesses) > 1 and np.array_equal(deviations.near.noise, noise)
 
         return [same(output) for output in self.structure.outputs]
+
+    @property
+    def function_names(self) -> list[str]:
+        return [
+            name if function_count(part) == 1 else f"{name}[{j}]"
+            for name, part in zip(self.outputs, self.structure.likelihoods)
+            for j in range(function_count(part))
+        ]
 
     def check_finite(self) -> None:
         arrays = *self.gp.values, *self.prior.whiteners, self.q.mean, self.q.root

@@ -79,7 +79,7 @@ def test_an_optimiser_on_earlier_variables_trains_the_model_or_fails(unlike, dev
         gpflow.optimizers.Scipy().minimize(loss, variables, options={"maxiter": 5})
 
     if deviating:
-        with pytest.raises(ValueError, match="unconnected"):
+        with pytest.raises(ValueError, match="unconnected|not used"):
             optimise()
     else:
         optimise()

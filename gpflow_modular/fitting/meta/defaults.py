@@ -12,15 +12,16 @@ from gpflow.kernels import Kernel
 from gpflow.likelihoods import Likelihood
 
 from ...blueprints.tree import POSITIVE, Node, Slot, Tree, map_slots, slots_of
-from ...core.covariance import PROFILES
+from ...core.covariance import PROFILES, stationary_part
 from ...core.kernels import mixed
+from ...data.columns import Columns
 from ...errors import IncompatibleModulesError, listing
 from ...evidence.evidence import Evidence
 from ...evidence.member import Member
 from ...likelihoods import HeterogeneousLikelihood
 from ...likelihoods.family import function_count
 from ...likelihoods.heterogeneous import declared_outputs, output_likelihoods
-from ..starts.sizing import Sizes, default_kernel, default_mean
+from ..starts.sizing import Sizes, default_kernel, default_mean, sloped_kernel
 from .noise import default_likelihood
 
 
@@ -67,15 +68,18 @@ def functions_of(
 
 
 def kernel_for(
-    by_function: Sequence[tuple[list[Member], int]], sizes: Sizes, inputs: int, latents: int | None
+    by_function: Sequence[tuple[list[Member], int]],
+    sizes: Sizes,
+    columns: Columns,
+    latents: int | None,
 ) -> tuple[Kernel, list[int]]:
     """A sketch of the kernel, and which of its latents are copies that need no sizing.
 
     With several functions, each starts with a latent of its own: sharing is for `fit` to find.
     """
-    count = latents or len(by_function)
+    count, inputs = latents or len(by_function), columns.width
     sketches = [
-        _latent(*by_function[q % len(by_function)], inputs)
+        _latent(*by_function[q % len(by_function)], columns)
         if q < len(by_function)
         else (default_kernel(inputs), False)
         for q in range(count)
@@ -104,7 +108,8 @@ def mean_for(by_function: Sequence[tuple[list[Member], int]]) -> tuple[Function,
     return default_mean(len(by_function)), False
 
 
-def _latent(members: list[Member], offset: int, inputs: int) -> tuple[Kernel, bool]:
+def _latent(members: list[Member], offset: int, columns: Columns) -> tuple[Kernel, bool]:
+    inputs = columns.width
     structures = [member.module.source.structure for member in members]
     nodes = [
         _smooth(s.latents[m.output.functions.start + offset])
@@ -113,8 +118,14 @@ def _latent(members: list[Member], offset: int, inputs: int) -> tuple[Kernel, bo
     ]
     if not nodes or len(nodes) < len(members):
         return default_kernel(inputs), False
-    if (agreed := _agreed(members, nodes)) and (agreed.is_set or nodes[0].cls not in PROFILES):
+    if (agreed := _agreed(members, nodes)) and (
+        agreed.is_set or stationary_part(nodes[0].cls) not in PROFILES
+    ):
         return agreed.sketch, True
+    if columns.is_study and not (
+        agreed and len(np.arange(inputs)[agreed.sketch.active_dims]) < inputs
+    ):
+        return sloped_kernel(inputs), False
     families = {node.cls for node in nodes}
     if len(families) > 1 or nodes[0].cls not in PROFILES:
         return default_kernel(inputs), False

@@ -177,6 +177,8 @@ class _DeviatingFit:
 
     def reason_to_deviate(self, gp: Spec) -> str | None:
         """Why the sites are better not taken as views of one sparse function, if they are."""
+        if self.plan.evidence.columns.is_study and len(self.plan.evidence.modules) > 1:
+            return "the interval of an effect needs them"
         whole, variances = self.plan.deviations(gp), self.found.sizes.variance[0]
         # A plain SVGP has no place for the variance of what the sites could not resolve.
         for deviations, variance in zip(whole, variances):

@@ -7,7 +7,7 @@ import numpy as np
 from ... import policy
 from ...aliases import Array
 from ...core.coordinates import Hint, Hints
-from ...core.covariance import Stationary
+from ...core.covariance import Stationary, stationary_part
 from ...core.spec import Spec
 from ...core.traced import Values
 from ..starts.sizing import LIKE_LENGTHSCALES, Created, hints_for, sized
@@ -41,7 +41,7 @@ def meta_hints(plan: Plan, gp: Spec, survey: Survey, broad: bool = False) -> Hin
         if plan.default_kernel and not plan.new_count and isinstance(covariance, Stationary):
             floor = (
                 survey.finest[q % structure.functions, covariance.dims]
-                * LIKE_LENGTHSCALES[node.cls]
+                * LIKE_LENGTHSCALES[stationary_part(node.cls)]
             )
             floor = floor if gp.values[covariance.lengthscales].size == len(floor) else floor.min()
             hints[covariance.lengthscales] = replace(hints[covariance.lengthscales], floor=floor)
@@ -58,9 +58,12 @@ def spread_prior(plan: Plan, gp: Spec, survey: Survey) -> tuple[Array, Hint]:
 
     One site alone has nothing to differ from, so its function's spread is held at nothing.
     """
+    medians = (
+        policy.STUDY_SPREAD_MEDIANS if plan.evidence.columns.is_study else policy.SPREAD_MEDIANS
+    )
     several = np.array([[len(witnesses) > 1] for witnesses in plan.witnesses(gp)])
     centre = np.ones((len(several), len(policy.SPREAD_MEDIANS) + len(survey.extent)))
-    centre[:, : len(policy.SPREAD_MEDIANS)] = policy.SPREAD_MEDIANS * np.where(several, 1, 1e-9)
+    centre[:, : len(policy.SPREAD_MEDIANS)] = medians * np.where(several, 1, 1e-9)
     centre[:, 0] *= survey.sizes.variance[0]
     width = np.where(
         np.arange(centre.shape[1]) < len(policy.SPREAD_MEDIANS), policy.SPREAD_WIDTH, 1.0

@@ -75,7 +75,7 @@ def set_up(
     copies: list[int] = []
     mean_copied = False
     if kernel is None:
-        kernel, copies = kernel_for(by_function, surveyed.sizes, evidence.columns.width, latents)
+        kernel, copies = kernel_for(by_function, surveyed.sizes, evidence.columns, latents)
     if mean_function is None:
         mean_function, mean_copied = mean_for(by_function)
     given = hasattr(inducing_variable, "num_inducing")

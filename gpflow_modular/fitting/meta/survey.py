@@ -55,7 +55,20 @@ def survey(by_function: Sequence[Sequence[Witness]], evidence: Evidence) -> Surv
     )
     level, variance, lengthscales = (np.array(column)[None] for column in each_size)
     lengthscales = pooled_by_group(lengthscales, groups, np.median)
-    sized = Sizes(level, variance, lengthscales, np.array([evidence.rows()]), groups)
+    noise = [
+        np.median([witness.scatter.noise for witness in witnesses] or 0)
+        for witnesses in by_function
+    ]
+    slopes = policy.SLOPE_SD * np.sqrt(variance + noise)[..., None] / extent
+    sized = Sizes(
+        level,
+        variance,
+        lengthscales,
+        np.array([evidence.rows()]),
+        groups,
+        slopes,
+        points.mean(0)[None],
+    )
     return Survey(sized, points[::every], weights, extent, finest)
 
 

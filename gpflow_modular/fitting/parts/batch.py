@@ -1,7 +1,7 @@
 """Train parts of one shape together."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -107,8 +107,8 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
     return groups
 
 
-def _layout(columns: Columns) -> tuple[tuple[int, str], ...]:
-    return tuple(one[:2] for one in columns.inputs)
+def _layout(columns: Columns) -> Hashable:
+    return columns.is_study, *(one[:2] for one in columns.inputs)
 
 
 class Batch:
@@ -124,6 +124,8 @@ class Batch:
         self.template = recipe.template(first.data.columns, first.booleans, self.inducing)
         self.structure = self.template.structure
         self.whole = index_columns(self.structure.kernel, self.structure.mean_node, inputs)
+        # Whether its sites hold linear effects exactly. A given kernel is obeyed.
+        self.linear = first.data.columns.is_study and recipe.created.kernel and recipe.hides
         self.sampled = len(first.data.X) > policy.part_sample_rows(self.inducing)
         self.X, targets, given = self._sample()
         self.Y = self.structure.per_unit(targets, given)

@@ -56,7 +56,7 @@ def _span(batch: Batch, span: slice, retries: int) -> list[Outcome]:
         assembly = _assemble(batch, values, batch.parts[which[0]].data)
     else:
         prior, solution = batch.problems.solve(values, which, tolerance=1e-4)
-        assembly = Assembly.solved(prior, solution, batch.problems.blocks_of(which))
+        assembly = Assembly.solved(prior, solution, batch.problems.blocks_of(which), batch.linear)
     assembly = _calibrated(batch, assembly, which)
 
     exposed = np.zeros(len(parts), bool)
@@ -90,7 +90,7 @@ def _assemble(batch: Batch, values: Values, data: Dataset) -> Assembly:
     prior = Prior(batch.structure, values, batch.recipe.jitter)
     blocks = row_blocks(batch.structure, data, prior.size)
     solution = solve(prior, blocks, tolerance=1e-4 + 1e-7 * len(data.X))
-    return Assembly.solved(prior, solution, blocks)
+    return Assembly.solved(prior, solution, blocks, batch.linear)
 
 
 def _calibrated(batch: Batch, assembly: Assembly, which: Array) -> Assembly:

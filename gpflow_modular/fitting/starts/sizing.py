@@ -12,9 +12,11 @@ from gpflow.quadrature import NDiagGHQuadrature
 from ... import policy
 from ...aliases import Array
 from ...blueprints.build import sketch
+from ...blueprints.internals import attributes
 from ...blueprints.tree import Slot, free, positive, slots_of
 from ...core.coordinates import Hint, Hints
-from ...core.covariance import Stationary
+from ...core.covariance import Sloped, Stationary
+from ...core.kernels import SlopedMatern52
 from ...core.structure import Structure
 from ...core.traced import Values
 from ...data.columns import Columns, pooled_by_group
@@ -50,6 +52,9 @@ class Sizes:
     rows: Array
     # For each input, the first that shares its lengthscale.
     groups: tuple[int, ...]
+    # For a kernel with slopes: their prior sds `[B, J, D]`, and the inputs' means `[B, D]`.
+    slopes: Array | None = None
+    centre: Array | None = None
 
     @classmethod
     def of_rows(cls, parts: list[Likelihood], moments: "Moments", columns: Columns) -> "Sizes":
@@ -111,6 +116,11 @@ def default_kernel(
     return sketch(cls, active_dims=active_dims, variance=positive(1.0), lengthscales=lengthscales)
 
 
+def sloped_kernel(inputs: int) -> Kernel:
+    held = {name: free(np.zeros(inputs), trainable=False) for name in ("slopes", "centre")}
+    return sketch(SlopedMatern52, **attributes(default_kernel(inputs)), **held)
+
+
 def default_mean(count: int) -> Function:
     return sketch(functions.Constant, c=free(np.zeros(count)))
 
@@ -153,6 +163,13 @@ def sized(structure: Structure, values: Values, sizes: Sizes, which: Created) ->
             put(
                 covariance.lengthscales, finer * sizes.lengthscales[:, function][:, covariance.dims]
             )
+        if which.kernel and isinstance(covariance, Sloped) and sizes.slopes is not None:
+            values[covariance.slopes] = sizes.slopes[:, q % structure.functions]
+            values[covariance.centre] = np.asarray(sizes.centre)
+            put(
+                covariance.variance,
+                policy.CURVED_SHARE * sizes.variance[:, q % structure.functions],
+            )
     if which.mean and structure.mean.slot is not None:
         put(structure.mean.slot, sizes.level)
     for function, slot, power in noise_slots(structure) if which.likelihood else []:
@@ -180,6 +197,10 @@ def hints_for(
         if created.kernel and isinstance(covariance, Stationary):
             for slot in covariance.variance, covariance.lengthscales:
                 hints[slot] = Hint(centre=centres[slot])
+            if isinstance(covariance, Sloped):
+                hints[covariance.variance] = replace(
+                    hints[covariance.variance], width=policy.CURVED_WIDTH
+                )
         if isinstance(covariance, Stationary) and len(set(sizes.groups)) < len(sizes.groups):
             slot, ties = covariance.lengthscales, np.array(sizes.groups)[covariance.dims]
             if values[slot][0].size == len(ties):
