@@ -126,7 +126,8 @@ def _checks(cells: tf.Tensor, snapshot: Snapshot) -> list[tf.Tensor]:
             f"Column {targets.column!r} must be {targets.column_support}",
         )
         if targets.column_support != "real":
-            checks.append(tf.debugging.check_numerics(tf.sqrt(given), message))
+            defined = tf.math.log if targets.column_support == "positive" else tf.sqrt
+            checks.append(tf.debugging.check_numerics(defined(given), message))
     filled = (
         tf.where(tf.math.is_nan(cells) & may_be_empty, tf.zeros_like(cells), cells)
         if any(may_be_empty)
