@@ -284,6 +284,17 @@ INTERVAL_NODES = 40, 12
 INTERVAL_DRAWS = 2048
 # The variance of a count's peak, over the prior's. Above this GPflow's grid holds, and is kept.
 NARROW_PEAK = 1 / 3
+# Noise below this, in sds of `f`, falls between an interval's nodes, which are 0.5 apart.
+NARROW_NOISE = 0.4
+# Such a row gets this many cells around each end of its interval, out to this many sds of noise.
+END_CELLS, END_REACH = 20, 10.0
+# Guesses at a count's quantile. Nearly all rows need fewer, and the rest are then bisected.
+COUNT_GUESSES = 8
+# A negative binomial's dispersion: a start of 30% scatter, and a floor that adds a thousandth to
+# the variance of a count of 1e5.
+START_DISPERSION, LEAST_DISPERSION = 0.1, 1e-8
+# A binomial starts at least this far from a share of 0 or 1, whose log odds are infinite.
+LEAST_SHARE = 1e-6
 
 # ---- The report
 

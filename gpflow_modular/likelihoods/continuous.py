@@ -14,7 +14,7 @@ from scipy import special
 from ..aliases import Array
 from .family import DENSITY_METHODS, Family
 from .quadrature import NODES, WEIGHTS, expect, log_normal
-from .quantiles import Outcomes, beta_cdf, gamma_cdf
+from .quantiles import Grid, Outcomes, beta_cdf, gamma_cdf
 
 
 class _TwoFunctions(Family, MultiLatentLikelihood):
@@ -45,9 +45,9 @@ class HetGaussian(_TwoFunctions):
     def cdf(self, X: Array, y: Array, mean: Array, variance: Array) -> Array:
         return special.ndtr((y - mean) / np.sqrt(variance))
 
-    def _mixture(self, X: Array, mean: Array, var: Array) -> Outcomes:
+    def _mixture(self, X: Array, mean: Array, var: Array, grid: Grid | None = None) -> Outcomes:
         if not self._keeps("cdf", DENSITY_METHODS):
-            return super()._mixture(X, mean, var)
+            return super()._mixture(X, mean, var, grid)
         g = mean[:, 1:] + np.sqrt(var[:, 1:]) * NODES  # f integrates out exactly
         f = np.broadcast_to(mean[:, :1], g.shape)
         return Outcomes(WEIGHTS, np.stack([f, g], -1), f, var[:, :1] + np.exp(g))

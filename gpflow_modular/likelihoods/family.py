@@ -1,6 +1,7 @@
 """What the package needs to know of a likelihood, beyond its density."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from numbers import Integral
 
 import numpy as np
@@ -15,8 +16,8 @@ from ..blueprints.describe import describe
 from ..blueprints.inherits import inherits
 from ..data.columns import ColumnKey
 from ..data.targets import Support, Targets
-from ..errors import UnsupportedModelError
-from .quantiles import Outcomes, by_cdf, normal_quantiles
+from ..errors import ArgumentError, UnsupportedModelError
+from .quantiles import Grid, Outcomes, by_cdf, mixture_quantiles, normal_quantiles
 from .tabulated import by_density, probed_support
 
 # A subclass that overrides one of these no longer has its base's link, or its base's `cdf`.
@@ -128,13 +129,15 @@ class Family:
     def quantiles(self, X: Array, f: Sequence[Array], y: Sequence[Array], tails: Array) -> Array:
         """Those of an observation, `[N, tails]`, from the means and variances of `f` and of `y`."""
         if type(self).cdf is not Family.cdf and self._keeps("cdf", DENSITY_METHODS):
-            return by_cdf(self.cdf, self.support or "real", X, self._mixture(X, *f), tails)
+            solve = partial(by_cdf, self.cdf, self.support or "real")
+            return mixture_quantiles(solve, self._mixture, X, f, tails)
         rough = normal_quantiles(y[0], y[1], tails)
         declared = self._keeps("support", DENSITY_METHODS) and self.support
         support = declared or probed_support(self._subject, X)
         if support == "real" and not declared:
             return rough
-        tabulated = by_density(self._subject, support, X, self._mixture(X, *f), tails)
+        solve = partial(by_density, self._subject, support)
+        tabulated = mixture_quantiles(solve, self._mixture, X, f, tails)
         rough = np.maximum(np.round(rough), 0) if support == "counts" else rough
         return np.where(np.isnan(tabulated), rough, tabulated)
 
@@ -158,8 +161,21 @@ class Family:
         traits = link, tuple(self.classes), edges
         return [trait for trait in traits if trait]
 
-    def _mixture(self, X: Array, mean: Array, var: Array) -> Outcomes:
-        return Outcomes.on_grid(self._subject, X, mean, var)
+    def _mixture(self, X: Array, mean: Array, var: Array, grid: Grid | None = None) -> Outcomes:
+        return Outcomes.on_grid(self._subject, X, mean, var, grid)
+
+
+def column_key(argument: str, key: object) -> ColumnKey:
+    """A likelihood's argument as its `column`."""
+    if isinstance(key, str) and key:
+        return str(key)
+    if isinstance(key, Integral) and not isinstance(key, bool):
+        return int(key)
+    got = repr(key) if key is None or np.isscalar(key) else f"a {type(key).__name__}"
+    raise ArgumentError(
+        f"{argument} must be the name of a column of X, or its position in an array, not {got}. "
+        f'Put the values in X, and give {argument}="name" or {argument}=-1.'
+    )
 
 
 def function_count(likelihood: Likelihood) -> int:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
-from gpflow import logdensities
 from scipy.stats import kstwobign
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
@@ -36,29 +35,49 @@ def mean_sigmoid(mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:
     return tf.tensordot(tf.math.erfc(-scores), _LOGISTIC_SHARES / 2, 1)
 
 
+def sigmoid_moments(mean: tf.Tensor, var: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The mean and the variance of `σ(f)`."""
+    share = mean_sigmoid(mean, var)
+    on_grid = expect(lambda f: tf.square(tf.sigmoid(f) - share[..., None]), mean, var)
+    # `σ² = σ − σ′` holds where the grid is too coarse, but cancels at a small variance.
+    densities = tf.exp(log_normal(mean[..., None], 0.0, var[..., None] + _LOGISTIC_SDS**2))
+    by_slope = share * (1 - share) - tf.tensordot(densities, _LOGISTIC_SHARES, 1)
+    return share, tf.where(var < 1, on_grid, tf.maximum(by_slope, 0))
+
+
 def log_normal(y: tf.Tensor, mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:
     return -0.5 * (np.log(2 * np.pi) + tf.math.log(var) + tf.square(y - mean) / var)
 
 
-_NEWTON_STEPS = 8
+# Halvings of the range of `asinh z`. They bring Newton's method, which can cycle, close enough.
+_HALVINGS, _NEWTON_STEPS = 6.0 / 2 ** np.arange(12), 3
 
 
-def poisson_log_density(
-    mean: tf.Tensor, sd: tf.Tensor, y: tf.Tensor
+def on_peak(
+    log_mass: Callable[[tf.Tensor], tf.Tensor],
+    slopes: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
+    mean: tf.Tensor,
+    var: tf.Tensor,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """A large count's peak falls between the nodes of the prior's grid, so this one is put on it.
+    """`log E[exp log_mass(f)]` for a concave `log_mass`, and its peak's variance over `var`.
 
-    The log rate is `mean + sd · z`, for a standard normal `z`. Also gives the peak's variance.
+    A large count's peak falls between the nodes of the prior's grid, so this one is put on it.
+    `log_mass` gets `f` with the grid's axis, and `slopes` gives its `∂/∂f` and `−∂²/∂f²` without.
     """
-    peak = sd * (y + 0.5) * (tf.math.log(y + 0.5) - mean) / (1 + sd**2 * (y + 0.5))
+    sd = tf.sqrt(var)
+    place = tf.zeros_like(mean + sd)
+    for step in _HALVINGS:
+        z = tf.sinh(place)
+        place += step * tf.sign(sd * slopes(mean + sd * z)[0] - z)
+    peak = tf.sinh(tf.stop_gradient(place))
     for _ in range(_NEWTON_STEPS):
-        rate = tf.exp(mean + sd * peak)
-        width = 1 / (1 + sd**2 * rate)
-        peak += width * (sd * (y - rate) - peak)
+        slope, curvature = slopes(mean + sd * peak)
+        width = 1 / (1 + var * curvature)
+        peak += width * (sd * slope - peak)
 
     def ratio(z: tf.Tensor) -> tf.Tensor:
-        counted = logdensities.poisson(y[..., None], tf.exp(mean[..., None] + sd[..., None] * z))
         prior = log_normal(z, tf.zeros_like(z), tf.ones_like(z))
-        return counted + prior - log_normal(z, peak[..., None], width[..., None])
+        placed = log_normal(z, peak[..., None], width[..., None])
+        return log_mass(mean[..., None] + sd[..., None] * z) + prior - placed
 
     return expect(ratio, peak, width, log=True), width

@@ -14,10 +14,11 @@ from ..aliases import Array
 from ..blueprints.describe import describe
 from ..blueprints.inherits import inherits
 from ..data.targets import Support, Targets
+from . import poisson
 from .family import DENSITY_METHODS, Family
 from .levels import level_at
-from .quadrature import poisson_log_density
-from .quantiles import Outcomes, beta_cdf, gamma_cdf, normal_quantiles
+from .quadrature import on_peak
+from .quantiles import Grid, Outcomes, beta_cdf, gamma_cdf, normal_quantiles
 
 
 class _Foreign(Family):
@@ -63,9 +64,12 @@ class _StudentT(_Foreign):
     def cdf(self, X: Array, y: Array, mean: Array, variance: Array) -> Array:
         return special.stdtr(self.likelihood.df, (y - mean) / np.sqrt(variance))
 
-    def _mixture(self, X: Array, mean: Array, var: Array) -> Outcomes:
+    def _mixture(self, X: Array, mean: Array, var: Array, grid: Grid | None = None) -> Outcomes:
         # Its variance may be infinite, so the square of its scale stands in.
-        outcomes, squares = super()._mixture(X, mean, var), level_at(self.likelihood, "scale", X)
+        outcomes, squares = (
+            super()._mixture(X, mean, var, grid),
+            level_at(self.likelihood, "scale", X),
+        )
         return outcomes._replace(variance=np.broadcast_to(squares, outcomes.mean.shape))
 
 
@@ -95,10 +99,15 @@ class _Poisson(_Foreign):
         on_grid = super().log_density(X, mean, var, y)
         if not self.is_poisson:
             return on_grid
-        log_rate = mean + tf.math.log(tf.cast(self.likelihood.binsize, tf.float64))
-        on_peak, width = poisson_log_density(log_rate, tf.sqrt(var), y)
+        size = tf.cast(self.likelihood.binsize, tf.float64)
+        density, width = on_peak(
+            lambda f: poisson.log_mass(size[..., None], f, y[..., None]),
+            lambda f: poisson.slopes(size, f, y),
+            mean,
+            var,
+        )
         narrow = tf.reduce_any(width < policy.NARROW_PEAK, -1)
-        return tf.where(narrow, tf.reduce_sum(on_peak, -1), on_grid)
+        return tf.where(narrow, tf.reduce_sum(density, -1), on_grid)
 
 
 class _Gamma(_Foreign):

@@ -58,7 +58,8 @@ def by_density(
     Each node of the grid has a table of its own.
     """
     to_edges = FROM_SCORE.get(support, _between_counts)
-    weights, F, mean, var = outcomes
+    _, F, mean, var = outcomes
+    weights = outcomes.row_weights
     quantiles = np.full((len(X), len(probabilities)), np.nan)
     for start in range(0, len(X), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
@@ -68,8 +69,8 @@ def by_density(
         widths = np.diff(edges)
         masses = np.where(widths > 0, _density(likelihood, X[rows], F[rows], y) * widths, 0)
         totals = masses.sum(2)
-        shares = masses * (weights / np.where(totals > 0, totals, 1))[..., None]
-        for row in np.flatnonzero(np.abs(totals - 1) @ weights < _MOST_MISSED):
+        shares = masses * (weights[rows] / np.where(totals > 0, totals, 1))[..., None]
+        for row in np.flatnonzero((np.abs(totals - 1) * weights[rows]).sum(1) < _MOST_MISSED):
             order = np.argsort(y[row], None)
             cells, cell_shares = y[row].ravel()[order], shares[row].ravel()[order]
             quantiles[start + row] = cells[np.searchsorted(np.cumsum(cell_shares), probabilities)]
