@@ -102,7 +102,8 @@ FEW_LABELS, DISTINCT_SHARE = 8, 0.8
 
 # On a study's table the shared function has a slope on each input, with this prior sd for an input
 # sd, in sds of one row's evidence. It is broad and held, as a learned one would shrink effects.
-SLOPE_SD = 0.4
+# A site's trait is judged on the sites and not on the rows, so its prior must be broader still.
+SLOPE_SD, TRAIT_SLOPE_SD = 0.4, 2.0
 # The prior median of the variance beside those slopes, as a share of the function's, and its sd in
 # e-folds. Most such effects are nearly straight.
 CURVED_SHARE, CURVED_WIDTH = 0.1, 2.0

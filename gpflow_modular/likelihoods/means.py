@@ -59,7 +59,9 @@ def _quantiles(
     probed = at(np.concatenate([line, others]), np.arange(len(X)))
     ends, along, across = np.split(probed, [len(tails), len(line)], 2)
     steps = np.diff(along)
-    exact = ((steps >= 0).all(2) | (steps <= 0).all(2)) & (across == along[..., 4:5]).all(2)
+    exact = ((steps >= 0).all(2) | (steps <= 0).all(2)) & np.isclose(
+        across, along[..., 4:5], 1e-12, 0
+    ).all(2)
     ends, rows = np.sort(ends), np.flatnonzero(~exact.all(1))
     for some in np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE)) if len(rows) else ():
         draws = special.ndtri(qmc.Sobol(count, seed=0).random(policy.INTERVAL_DRAWS))

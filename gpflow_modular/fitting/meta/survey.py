@@ -59,7 +59,12 @@ def survey(by_function: Sequence[Sequence[Witness]], evidence: Evidence) -> Surv
         np.median([witness.scatter.noise for witness in witnesses] or 0)
         for witnesses in by_function
     ]
-    slopes = policy.SLOPE_SD * np.sqrt(variance + noise)[..., None] / extent
+    varies = np.any([site.varies for _, site in sites], 0)
+    slopes = (
+        np.where(varies, policy.SLOPE_SD, policy.TRAIT_SLOPE_SD)
+        * np.sqrt(variance + noise)[..., None]
+        / extent
+    )
     sized = Sizes(
         level,
         variance,
