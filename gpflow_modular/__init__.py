@@ -2,6 +2,7 @@
 
 from . import errors, likelihoods, metrics, plotting
 from .core.kernels import ModularCoregionalization
+from .core.seasonal import seasonal
 from .data.partition import partition
 from .diagnostics.ensemble import ensemble_predict
 from .errors import (
@@ -66,4 +67,5 @@ __all__ = [
     "plotting",
     "refreeze",
     "register",
+    "seasonal",
 ]

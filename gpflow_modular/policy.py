@@ -77,6 +77,12 @@ MANY_INPUTS, FALSE_FINDS = 16, 0.2
 SLOPE_VARIANCES = np.array([0, *np.logspace(-4, 8, 25)])
 # A periodogram's frequencies for each cycle over the inputs' range, and its most rows and cycles.
 PERIOD_OVERSAMPLING, PERIOD_ROWS, PERIOD_CYCLES = 6, 1024, 512
+# What a seasonal kernel expects. Its trend bends about once in the span, which is 3.5 input sds.
+# A cycle keeps its shape for this many periods, or input sds if those are longer, and has a few
+# harmonics. The local part is the smaller, so that what repeats is put down to the cycles.
+TREND_SDS, DRIFT_SCALE, CYCLE_WIDTH, LOCAL_SHARE = 4.0, 10.0, 1.0, 0.1
+# Each of these is uncertain by this many e-folds.
+SEASONAL_WIDTH = 1.5
 
 
 def usual_scale(inputs: int) -> float:

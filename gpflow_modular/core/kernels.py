@@ -17,6 +17,7 @@ from ..blueprints.inherits import inherits
 from ..blueprints.internals import attributes
 from ..blueprints.tree import free
 from ..errors import ArgumentError, UnsupportedModelError
+from .seasonal import Seasonal
 
 # A stationary kernel that keeps these methods sees its inputs only through their differences.
 _DIFFERENCING = (
@@ -109,6 +110,8 @@ def covariance(kernel: kernels.Kernel, X: tf.Tensor, X2: tf.Tensor | None = None
     if type(kernel) is kernels.ChangePoints:
         parts = [partial(covariance, part) for part in kernel.kernels]
         return sketch(type(kernel), **attributes(kernel) | {"kernels": parts})(X, X2)
+    if type(kernel) is Seasonal:
+        return covariance(kernel.terms, X, X2)
     if type(kernel) is Rescaled:
         standard = kernel.standardise(X), kernel.standardise(X2)
         return kernel.variance * covariance(kernel.base, *standard)
@@ -174,6 +177,8 @@ def _constant_variance(kernel: kernels.Kernel) -> float:
     if type(kernel) in (kernels.Sum, kernels.Product):
         parts = [_constant_variance(part) for part in kernel.kernels]
         return float(np.sum(parts) if type(kernel) is kernels.Sum else np.prod(parts))
+    if type(kernel) is Seasonal:
+        return _constant_variance(kernel.terms)
     if type(kernel) is kernels.Periodic:
         return _constant_variance(kernel.base_kernel)
     if not inherits(kernel, (kernels.Stationary, kernels.Static), "__call__", "K_diag"):

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from .. import likelihoods
-from ..core import functions, kernels
+from ..core import functions, kernels, seasonal
 from ..errors import ArgumentError, UnregisteredClassError
 from .definitions import definition_of
 
@@ -53,6 +53,7 @@ _STOCK: dict[str, tuple[ModuleType, str]] = {
         "TruncatedCauchy TruncatedNormal Uniform VonMises Weibull",
     ),
     "kernels": (kernels, "ModularCoregionalization Rescaled"),
+    "seasonal": (seasonal, "Seasonal"),
     "functions": (functions, "LocalNoise RescaledFunction Selected SiteNoise"),
     "likelihoods": (likelihoods, " ".join(set(likelihoods.__all__) - {"Family"})),
 }

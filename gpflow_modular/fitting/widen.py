@@ -9,8 +9,10 @@ from ..aliases import Array
 from ..blueprints.describe import describe
 from ..blueprints.internals import attributes, set_attributes
 from ..blueprints.tree import Value
+from ..core.seasonal import Seasonal
 from ..data.columns import Columns
 from ..errors import UnsupportedModelError
+from .starts.seasons import place_in_time, unplaced
 
 # GPflow's parameters that may have a value for each input.
 _BY_INPUT = "lengthscales", "variance", "weight_variances", "period"
@@ -18,6 +20,7 @@ _BY_INPUT = "lengthscales", "variance", "weight_variances", "period"
 
 def widen(kernel: Kernel | None, mean: Function | None, columns: Columns) -> None:
     """Change sketches, so that what they say of a column holds for all its inputs."""
+    place_in_time(kernel, columns)
     firsts = list(dict.fromkeys(one.column for one in columns.inputs))
     sources = np.array([firsts.index(one.column) for one in columns.inputs])
     if len(sources) == len(firsts):
@@ -31,6 +34,10 @@ def widen(kernel: Kernel | None, mean: Function | None, columns: Columns) -> Non
 
 def check_fits_columns(kernel: Kernel | None, mean: Function | None, columns: Columns) -> None:
     """For a model, which holds the user's very objects and so cannot widen them."""
+    for seasonal in unplaced(kernel):  # it asks to be fitted to the columns
+        place_in_time(placed := copy_of(seasonal), columns)
+        blueprint = describe(placed)
+        set_attributes(seasonal, attributes(blueprint.build(blueprint.tree)))
     if columns.is_plain:
         return
     before = describe((kernel, mean))
@@ -47,8 +54,16 @@ def check_fits_columns(kernel: Kernel | None, mean: Function | None, columns: Co
         )
 
 
+def copy_of(kernel: Kernel) -> Kernel:
+    """A sketch."""
+    blueprint = describe(kernel)
+    return blueprint.sketch(blueprint.tree)
+
+
 def _widen_kernel(kernel: Kernel, sources: Array, marks_empty: Array, done: set[int]) -> None:
     """:param sources: for each input that it is given, the column among those that it was for."""
+    if isinstance(kernel, Seasonal):
+        return  # it speaks of inputs already
     count, dims = sources.max() + 1, attributes(kernel).get("active_dims", slice(None))
     if not (isinstance(dims, slice) and dims == slice(None)):
         if np.max(np.arange(len(sources))[dims], initial=0) >= count:

@@ -14,6 +14,7 @@ from .. import policy
 from ..aliases import Array, Inducing, Likelihoods
 from ..blueprints.blueprint import Blueprint
 from ..blueprints.describe import describe
+from ..core.seasonal import seasonal_form
 from ..core.threads import computing
 from ..data.align import aligned
 from ..data.columns import Columns
@@ -118,6 +119,7 @@ def _merge_group(
     if len(modules) == 1 and modules[0].source.columns == columns:
         return modules[0]
     kernel, mean = given.constants(given.tree)
+    kernel = seasonal_form(kernel) or kernel  # constants could not be sized for the group
     # A group's kernel only serves to interpolate its sites. It needs no fit, but ample points.
     options = {"kernel": kernel, "mean_function": mean, "inducing_variable": Z}
     few = policy.GROUP_INDUCING if apart and Z is None else None

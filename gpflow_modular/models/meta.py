@@ -11,6 +11,7 @@ from gpflow.kernels import Kernel
 
 from .. import policy
 from ..aliases import Data, Inducing, Likelihoods
+from ..core.seasonal import seasonal_form
 from ..core.statistics import Statistics
 from ..core.threads import computing
 from ..data.align import Alignment
@@ -75,7 +76,7 @@ class MetaGP(PlannedSVGP):
             num_latent_gps=num_latent_gps,
             deviations=deviations,
         )
-        kernel = kernel or gp.build(gp.structure.kernel)
+        kernel = gp.build(gp.structure.kernel) if plan.default_kernel else kernel
         if not isinstance(inducing_variable, InducingVariables):
             inducing_variable = inducing_points_at(gp.Z)
         sums = evidence_sums(plan.evidence, plan, gp)
@@ -183,7 +184,7 @@ class MetaGP(PlannedSVGP):
         }
         meta = MetaGP(
             evidence,
-            kernel=None if plan.default_kernel else kernel,
+            kernel=seasonal_form(kernel) if plan.default_kernel else kernel,
             likelihood=likelihood if len(given) == len(plan.outputs) else given or None,
             mean_function=None if plan.default_mean else mean,
             num_inducing=plan.num_inducing if plan.default_inducing else None,

@@ -164,7 +164,7 @@ class Predictor:
         return self._in_tensorflow()[1]
 
     def _tensors(self, data: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """`data` as cells and targets. Values are checked unless they are symbolic or being taped."""
+        """`data` as cells and targets. Values are checked unless symbolic or being taped."""
         columns, outputs, likelihoods = self._schema()
         leaves = tf.nest.flatten(data)
         # In a tensor, text labels are positions already.

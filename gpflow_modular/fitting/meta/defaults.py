@@ -14,6 +14,7 @@ from gpflow.likelihoods import Likelihood
 from ...blueprints.tree import POSITIVE, Node, Slot, Tree, map_slots, slots_of
 from ...core.covariance import PROFILES
 from ...core.kernels import mixed
+from ...core.seasonal import Seasonal, seasonal_sketch
 from ...errors import IncompatibleModulesError, listing
 from ...evidence.evidence import Evidence
 from ...evidence.member import Member
@@ -21,6 +22,7 @@ from ...likelihoods import HeterogeneousLikelihood
 from ...likelihoods.family import function_count
 from ...likelihoods.heterogeneous import declared_outputs, output_likelihoods
 from ..starts.sizing import Sizes, default_kernel, default_mean
+from ..widen import copy_of
 from .noise import default_likelihood
 
 
@@ -67,7 +69,11 @@ def functions_of(
 
 
 def kernel_for(
-    by_function: Sequence[tuple[list[Member], int]], sizes: Sizes, inputs: int, latents: int | None
+    by_function: Sequence[tuple[list[Member], int]],
+    sizes: Sizes,
+    inputs: int,
+    latents: int | None,
+    form: Kernel | None = None,
 ) -> tuple[Kernel, list[int]]:
     """A sketch of the kernel, and which of its latents are copies that need no sizing.
 
@@ -75,7 +81,9 @@ def kernel_for(
     """
     count = latents or len(by_function)
     sketches = [
-        _latent(*by_function[q % len(by_function)], inputs)
+        (copy_of(form), False)
+        if form
+        else _latent(*by_function[q % len(by_function)], inputs)
         if q < len(by_function)
         else (default_kernel(inputs), False)
         for q in range(count)
@@ -111,6 +119,10 @@ def _latent(members: list[Member], offset: int, inputs: int) -> tuple[Kernel, bo
         for m, s in zip(members, structures)
         if s.mixing is None
     ]
+    # A module's seasonal kernel is sized for its own short span, so only the periods are taken.
+    seasonal = [node for node in nodes if node.cls is Seasonal and _is_learned(node)]
+    if len(times := {node["column"] for node in seasonal}) == 1:
+        return seasonal_sketch(sum({node["periods"] for node in seasonal}, ()), *times), False
     if not nodes or len(nodes) < len(members):
         return default_kernel(inputs), False
     if (agreed := _agreed(members, nodes)) and (agreed.is_set or nodes[0].cls not in PROFILES):
@@ -120,6 +132,10 @@ def _latent(members: list[Member], offset: int, inputs: int) -> tuple[Kernel, bo
         return default_kernel(inputs), False
     dims = agreed.sketch.active_dims if agreed else slice(None)
     return default_kernel(inputs, nodes[0].cls, dims), False
+
+
+def _is_learned(node: Node) -> bool:
+    return any(slot.trainable for slot in slots_of(node))
 
 
 class _Agreed(NamedTuple):

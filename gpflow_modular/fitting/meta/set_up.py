@@ -11,6 +11,7 @@ from ...aliases import Inducing, Likelihoods
 from ...blueprints.describe import describe
 from ...blueprints.tree import free, holds
 from ...core.covariance import Stationary
+from ...core.seasonal import Seasonal
 from ...core.spec import Spec
 from ...core.structure import inducing_inputs
 from ...data.targets import keys_of
@@ -18,8 +19,9 @@ from ...errors import ArgumentError, check_count
 from ...evidence.evidence import Evidence
 from ...likelihoods.heterogeneous import output_likelihoods, targets_in
 from ..options import check_parts, read_inducing
+from ..starts.seasons import place_in_time
 from ..starts.sizing import Created, sized
-from ..widen import check_fits_columns
+from ..widen import check_fits_columns, copy_of
 from .defaults import functions_of, kernel_for, mean_for, outputs_and_likelihood
 from .inducing import place
 from .plan import Plan, witnesses_by_function
@@ -46,6 +48,9 @@ def set_up(
         raise ArgumentError(f"deviations must be True or False, not {deviations!r}.")
     if (columns := evidence.columns.beside(keys_of(targets_in(likelihood)))) != evidence.columns:
         evidence = Evidence(evidence.modules, columns).in_order_of(evidence)
+    # A new seasonal kernel gives the form alone, and is sized like a default.
+    form = copy_of(kernel) if isinstance(kernel, Seasonal) and kernel.time is None else None
+    kernel = None if form else kernel
     check_fits_columns(kernel, mean_function, columns)
     Z, _ = read_inducing(inducing_variable, num_inducing, columns, likelihood)
     white = holds(describe(kernel).tree, kernels.White)
@@ -75,14 +80,15 @@ def set_up(
     copies: list[int] = []
     mean_copied = False
     if kernel is None:
-        kernel, copies = kernel_for(by_function, surveyed.sizes, evidence.columns.width, latents)
+        kernel, copies = kernel_for(by_function, surveyed.sizes, columns.width, latents, form)
+        place_in_time(kernel, columns)
     if mean_function is None:
         mean_function, mean_copied = mean_for(by_function)
     given = hasattr(inducing_variable, "num_inducing")
     inducing = (
         inducing_inputs(inducing_variable, latents)
         if given
-        else [free(surveyed.points[:8] if Z is None else Z)] * latents
+        else [free(surveyed.points[:: len(surveyed.points) // 8 + 1] if Z is None else Z)] * latents
     )
     gp = Spec.of(kernel, mean_function, likelihood, inducing)
 

@@ -20,6 +20,7 @@ from ...core.traced import Values
 from ...data.columns import Columns, pooled_by_group
 from ...likelihoods.stock import family_of
 from . import terms
+from .seasons import seasonal_sizes
 from .units import natural_units
 
 # The lengthscales at which kernels of each family look alike.
@@ -71,6 +72,9 @@ class Sizes:
 
     def shortened(self, factor: Array | float) -> "Sizes":
         return replace(self, lengthscales=self.lengthscales * factor)
+
+    def seasonal(self, structure: Structure, values: Values) -> dict[int, Array]:
+        return seasonal_sizes(structure, values, self.variance, self.lengthscales, self.groups)
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,8 @@ def sized(structure: Structure, values: Values, sizes: Sizes, which: Created) ->
             put(
                 covariance.lengthscales, finer * sizes.lengthscales[:, function][:, covariance.dims]
             )
+    for slot, size in sizes.seasonal(structure, values).items() if which.kernel else ():
+        put(slot, size)
     if which.mean and structure.mean.slot is not None:
         put(structure.mean.slot, sizes.level)
     for function, slot, power in noise_slots(structure) if which.likelihood else []:
@@ -184,6 +190,9 @@ def hints_for(
             slot, ties = covariance.lengthscales, np.array(sizes.groups)[covariance.dims]
             if values[slot][0].size == len(ties):
                 hints[slot] = replace(hints.get(slot, Hint()), ties=tuple(ties))
+    for slot, size in sizes.seasonal(structure, values).items():
+        groups = sizes.groups if size.ndim > 1 else ()
+        hints[slot] = Hint(centre=size, width=policy.SEASONAL_WIDTH, ties=groups)
     if created.mean and (slot := structure.mean.slot) is not None:
         hints[slot] = replace(hints[slot], centre=centres[slot], width=hints[slot].unit)
     for function, slot, power in noise_slots(structure) if created.likelihood else []:

@@ -144,4 +144,6 @@ class Starts:
             periods,
         )
         sizer.size_latents(self.structure, variance * left.variance, left.lengthscales * scale)
-        return sizer.values
+        sizes = replace(left, variance=variance * left.variance).shortened(scale)
+        seasonal = sizes.seasonal(self.structure, values)
+        return [seasonal.get(slot, value) for slot, value in enumerate(sizer.values)]
