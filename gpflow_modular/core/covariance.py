@@ -5,6 +5,7 @@ its gradient by slot. `between` adds the gradient by its first input, under the 
 """
 
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -82,6 +83,18 @@ def closeness(Z: Array, X: Array, lengthscales: Array) -> tuple[Array, Array, Ar
     return z @ x, z, x
 
 
+class Covariance(Protocol):
+    def check(self, values: Values, inputs: int) -> None:
+        """Refuse parameters that do not fit so many inputs."""
+
+    def between(self, values: Values, Z: Array, X: Array) -> tuple[Array, Pull]: ...
+
+    def within(self, values: Values, Z: Array) -> tuple[Array, Pull]:
+        """The matrices of a stack of small sets, `[B, K, m, m]`."""
+
+    def diagonal(self, values: Values, X: Array) -> tuple[Array, Pull]: ...
+
+
 class Stationary:
     """A squared-exponential or Matérn kernel."""
 
@@ -132,7 +145,6 @@ class Stationary:
         return K, pull
 
     def within(self, values: Values, Z: Array) -> tuple[Array, Pull]:
-        """The matrices of a stack of small sets, `[B, K, m, m]`."""
         K, pull = self.between(values, Z, Z)
         return K, lambda G: {slot: g for slot, g in pull(G).items() if slot != INPUT}
 
@@ -192,15 +204,6 @@ class Traced:
 
     def diagonal(self, values: Values, X: Array) -> tuple[Array, Pull]:
         return evaluate(self.node, _diagonal, values, X)
-
-
-Covariance = Stationary | Traced
-
-
-def covariance_of(node: Node) -> Covariance:
-    if node.cls is SlopedMatern52 and not (node["slopes"].trainable or node["centre"].trainable):
-        return Sloped(node)
-    return Stationary(node) if node.cls in PROFILES else Traced(node)
 
 
 def stationary_part(cls: type) -> type:

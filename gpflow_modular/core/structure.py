@@ -19,10 +19,13 @@ from ..likelihoods.family import Family, function_count
 from ..likelihoods.heterogeneous import output_likelihoods
 from ..likelihoods.levels import level_at
 from ..likelihoods.stock import family_of, targets_of
-from .covariance import Pull, covariance_of, evaluate
+from .covariance import PROFILES, Covariance, Pull, Sloped, Stationary, Traced, evaluate
+from .cycles import Seasons
 from .functions import UNUSED_ROWS, LocalNoise, local_noise
+from .kernels import SlopedMatern52
 from .linalg import T
 from .ops import NUMPY
+from .seasonal import Seasonal
 from .traced import Gradients, Values
 
 
@@ -197,3 +200,13 @@ def _latent_nodes(kernel: Node, count: int) -> list[Node]:
             "SeparateIndependent or SharedIndependent."
         )
     return [kernel] * count
+
+
+def covariance_of(node: Node) -> Covariance:
+    if node.cls is SlopedMatern52 and not (node["slopes"].trainable or node["centre"].trainable):
+        return Sloped(node)
+    if node.cls is Seasonal:
+        _, *cycles, _ = node["terms"]["kernels"]["items"]
+        if not any(cycle["kernels"]["items"][1]["period"].trainable for cycle in cycles):
+            return Seasons(node)
+    return Stationary(node) if node.cls in PROFILES else Traced(node)

@@ -247,7 +247,8 @@ def test_a_rare_level_or_empty_cell_is_neither_named_nor_readable(count, tmp_pat
     with warnings.catch_warnings(action="ignore"):
         shifted = gm.fit_module((X, y + 3 * X.index.isin(rare.index)))
     module.save(tmp_path / "module.gpm")
-    assert b"isolation" not in (tmp_path / "module.gpm").read_bytes() and module.num_data == len(X)
+    assert b"isolation" not in (tmp_path / "module.gpm").read_bytes()
+    assert module.withheld == gm.fit_module(site(0)).withheld
     assert np.mean(shifted.predict_y(rare)[0] - module.predict_y(rare)[0]) < 1
     risks = gm.fit_module((X, y), num_inducing=10).disclosure_risks()
     assert "rare_level" in [risk.kind.value for risk in risks]

@@ -14,6 +14,7 @@ from gpflow.likelihoods import Likelihood
 from ...blueprints.tree import POSITIVE, Node, Slot, Tree, map_slots, slots_of
 from ...core.covariance import PROFILES, stationary_part
 from ...core.kernels import mixed
+from ...core.seasonal import Seasonal, seasonal_sketch
 from ...data.columns import Columns
 from ...errors import IncompatibleModulesError, listing
 from ...evidence.evidence import Evidence
@@ -22,6 +23,7 @@ from ...likelihoods import HeterogeneousLikelihood
 from ...likelihoods.family import function_count
 from ...likelihoods.heterogeneous import declared_outputs, output_likelihoods
 from ..starts.sizing import Sizes, default_kernel, default_mean, sloped_kernel
+from ..widen import copy_of
 from .noise import default_likelihood
 
 
@@ -72,6 +74,7 @@ def kernel_for(
     sizes: Sizes,
     columns: Columns,
     latents: int | None,
+    form: Kernel | None = None,
 ) -> tuple[Kernel, list[int]]:
     """A sketch of the kernel, and which of its latents are copies that need no sizing.
 
@@ -79,7 +82,9 @@ def kernel_for(
     """
     count, inputs = latents or len(by_function), columns.width
     sketches = [
-        _latent(*by_function[q % len(by_function)], columns)
+        (copy_of(form), False)
+        if form
+        else _latent(*by_function[q % len(by_function)], columns)
         if q < len(by_function)
         else (default_kernel(inputs), False)
         for q in range(count)
@@ -116,6 +121,10 @@ def _latent(members: list[Member], offset: int, columns: Columns) -> tuple[Kerne
         for m, s in zip(members, structures)
         if s.mixing is None
     ]
+    # A module's seasonal kernel is sized for its own short span, so only the periods are taken.
+    seasonal = [node for node in nodes if node.cls is Seasonal and _is_learned(node)]
+    if len(times := {node["column"] for node in seasonal}) == 1:
+        return seasonal_sketch(sum({node["periods"] for node in seasonal}, ()), *times), False
     if not nodes or len(nodes) < len(members):
         return default_kernel(inputs), False
     if (agreed := _agreed(members, nodes)) and (
@@ -131,6 +140,10 @@ def _latent(members: list[Member], offset: int, columns: Columns) -> tuple[Kerne
         return default_kernel(inputs), False
     dims = agreed.sketch.active_dims if agreed else slice(None)
     return default_kernel(inputs, nodes[0].cls, dims), False
+
+
+def _is_learned(node: Node) -> bool:
+    return any(slot.trainable for slot in slots_of(node))
 
 
 class _Agreed(NamedTuple):
