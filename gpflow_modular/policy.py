@@ -192,8 +192,6 @@ APART_LEVERAGE, APART_GAPS, APART_PROBES = 0.4, 8, 8
 OWN_DIRECTION = 0.98
 # The share of a part's rows, beyond two, that may be withheld for their far values.
 MOST_WITHHELD = 0.05
-# If protecting its rows costs a part's bound this many nats a row, it is trained again.
-RETRAINING_COST = 0.1
 
 # ---- Weighing a meta-GP's sites
 
@@ -228,8 +226,8 @@ SHARED_INDUCING = 128
 # There are few hyperparameters, so they are learned on sites with this many points in all, taken
 # in clusters, in which the sites can be compared with their neighbours.
 SAMPLE_POINTS, SAMPLE_CLUSTER = 4096, 4
-# Nats, and nats a row, that the deviations or a larger `Z*` must gain to be worth their time.
-LEAST_GAIN, LEAST_GAIN_A_ROW, LARGER_GAIN_A_ROW = 5.0, 0.001, 0.02
+# Nats, and nats a row, that the deviations must gain to be worth their time.
+LEAST_GAIN, LEAST_GAIN_A_ROW = 5.0, 0.001
 # Where `Z*` misses more nats a row than this, the paper's bound would bend the kernel to hide that.
 MOST_MISSED_A_ROW = 0.2
 # Deviations of this share of a module's variance hold its detail. One kernel for all is then
@@ -269,9 +267,8 @@ MOST_CANDIDATES = 3072
 HEADROOM, GROUP_HEADROOM = 0.8, 0.5
 # A group whose sites stay apart needs inducing points only to predict by itself.
 GROUP_INDUCING = 32
-# A first rough search takes this share of the cap. Then they are placed afresh while they grow by
-# this factor, at most so often.
-FIRST_INDUCING_SHARE, GROWN, GROWTH_ROUNDS = 0.5, 1.1, 4
+# A first rough search takes this share of the cap.
+FIRST_INDUCING_SHARE = 0.5
 # The nats a row that they may miss of an added module, beyond this multiple of the rest's.
 ADDED_MISSED_A_ROW, ADDED_MISSED_RATIO = 0.01, 3
 # So few new rows would not pass the guard on any usual `Z*`, so each may be one of its points.
@@ -338,8 +335,6 @@ BATCH_ENTRIES = 4 * BLOCK_ENTRIES
 LEAST_BLOCK_ROWS = 512
 # Kernel entries kept between passes. Past this, they are computed again, so memory stays flat.
 KEPT_ENTRIES = 1 << 23
-# Under deviations, the most that the sites' points times the size of `Z*` may be.
-MOST_DEVIATING_ENTRIES = 1 << 25
 # Rows that go through a likelihood's quadrature, or through one site, at a time.
 QUADRATURE_ROWS, SITE_ROWS = 4096, 256
 # TensorFlow takes up to so many blocks of rows whole. Under deviations its chunks are long, as each

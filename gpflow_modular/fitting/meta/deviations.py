@@ -50,9 +50,6 @@ def learn_deviations(plan: Plan, gp: Spec, survey: Survey, trainer: Trainer) -> 
     if not reason:
         return replace(fit.plan, spreads=None), larger
     fit.climb("deviations", moving=not plan.default_inducing or bool(plan.num_inducing))
-    if (larger := fit.on_points_of(larger)) is not fit.gp:
-        fit.gp = larger if fit.needs(larger) else fit.gp
-        fit.note("shared points", f"{len(larger.Z)} picked points", f"{len(fit.gp.Z)} points")
     return fit.plan, fit.gp
 
 
@@ -68,7 +65,7 @@ def _split_by_class(plan: Plan, gp: Spec) -> bool:
 
 class _DeviatingFit:
     def __init__(self, plan: Plan, gp: Spec, survey: Survey, trainer: Trainer) -> None:
-        self.found, self.trainer = survey, trainer
+        self.survey, self.trainer = survey, trainer
         self.placing = plan.default_inducing and gp.structure.learns_inducing
         self.gp = gp = broadened(plan, gp, survey)
         if self.placing:
@@ -109,7 +106,7 @@ class _DeviatingFit:
             evaluate,
             (structure.tree, Slot(slot, POSITIVE)),
             [[*gp.batched, plan.spreads[None]]],
-            meta_hints(plan, gp, self.found, broad=True) | {slot: self.hint},
+            meta_hints(plan, gp, self.survey, broad=True) | {slot: self.hint},
             np.array([slack * policy.deviation_tolerance(points) * (1 + moving)]),
             policy.steps_to_move(len(gp.Z) * len(structure.latents), points)
             if moving and self.placing
@@ -126,7 +123,7 @@ class _DeviatingFit:
         if not (took and self.plan.default_kernel):
             return
         to_beat, rows = self.value(self.gp) - policy.LEAST_GAIN, _rows(self.sample)
-        start = meta_starts(self.plan, self.gp, self.found)[0]
+        start = meta_starts(self.plan, self.gp, self.survey)[0]
         self.gp = self.gp.at(start)
         self.plan = replace(self.plan, spreads=self.start / np.where(self.hint.width > 1, 30, 1))
         if self.value(self.gp) > to_beat - policy.WITHIN_REACH_A_ROW * rows:
@@ -168,18 +165,13 @@ class _DeviatingFit:
     def placed_in_full(self) -> Spec:
         """The GP on the `Z*` that it would have without deviations."""
         placing = self.placing and not self.plan.num_inducing
-        return place(self.plan, self.gp, self.found) if placing else self.gp
-
-    def on_points_of(self, other: Spec) -> Spec:
-        if not self.placing or self.plan.num_inducing:
-            return self.gp
-        return self.gp.with_Z(other.Z)
+        return place(self.plan, self.gp, self.survey) if placing else self.gp
 
     def reason_to_deviate(self, gp: Spec) -> str | None:
         """Why the sites are better not taken as views of one sparse function, if they are."""
         if self.plan.evidence.columns.is_study and len(self.plan.evidence.modules) > 1:
             return "the interval of an effect needs them"
-        whole, variances = self.plan.deviations(gp), self.found.sizes.variance[0]
+        whole, variances = self.plan.deviations(gp), self.survey.sizes.variance[0]
         # A plain SVGP has no place for the variance of what the sites could not resolve.
         for deviations, variance in zip(whole, variances):
             counts = any(witness.counts for witness in deviations.witnesses)
@@ -198,17 +190,6 @@ class _DeviatingFit:
         if not unexplained(prior, sites, None)[1].sum() < policy.MOST_MISSED_A_ROW * _rows(whole):
             return "those points miss too much"
         return "they gain" if sampled and on(whole, panels_of(whole, len(gp.Z))) else None
-
-    def needs(self, larger: Spec) -> bool:
-        """Whether to take the other `Z*`: overlapping sites share only the detail that it holds."""
-        size, whole = len(larger.Z), self.plan.deviations(larger)
-        points = sum(
-            len(witness.site.Z) for deviations in whole for witness in deviations.witnesses
-        )
-        if points * size * len(larger.structure.latents) > policy.MOST_DEVIATING_ENTRIES:
-            return False
-        price = policy.LARGER_GAIN_A_ROW * _rows(self.sample) * (size > len(self.gp.Z))
-        return self.value(larger) > self.value(self.gp) + price - 1
 
     def _sampled(self, plan: Plan) -> list[Deviations]:
         return [

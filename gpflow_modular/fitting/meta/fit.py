@@ -54,7 +54,9 @@ def fit_meta(
     if placing and plan.num_inducing:
         fit.refine_sized()
     elif placing:
-        fit.grow()
+        fit.place()
+        starts = meta_starts(plan, fit.gp, fit.survey)[:1]
+        fit.climb("hyperparameters", fit.hints, gp.structure.inducing, starts)
     else:
         fit.climb("hyperparameters", fit.hints, gp.structure.inducing)
         fit.move_inducing(fit.hints)
@@ -84,13 +86,13 @@ class _PlainFit(SingleFit):
         batch_size: int | None,
     ) -> None:
         super().__init__(gp, plan.jitter, trainer, batch_size)
-        self.plan, self.found, self.rows = plan, survey, rows
+        self.plan, self.survey, self.rows = plan, survey, rows
         self.modules = plan.without_new().evidence
         self._pose()
 
     @property
     def hints(self) -> Hints:
-        return meta_hints(self.plan, self.gp, self.found)
+        return meta_hints(self.plan, self.gp, self.survey)
 
     def start(self) -> None:
         """A rough fit from the best start, with the functions apart."""
@@ -100,26 +102,13 @@ class _PlainFit(SingleFit):
             if slot is not None and self.plan.default_kernel and _is_diagonal(gp, slot)
             else []
         )
-        held, starts = [*gp.structure.inducing, *apart], meta_starts(self.plan, gp, self.found)
+        held, starts = [*gp.structure.inducing, *apart], meta_starts(self.plan, gp, self.survey)
         self.climb("rough hyperparameters", self.hints, held, starts, policy.ROUGH_SLACK)
 
-    def place(self, share: float = 1.0) -> bool:
-        """Choose `Z*` afresh. Returns whether it has grown, and has room to grow further."""
-        before, self.gp = len(self.gp.Z), place(self.plan, self.gp, self.found, share=share)
+    def place(self, share: float = 1.0) -> None:
+        """Choose `Z*` afresh, for the kernel found so far."""
+        self.gp = place(self.plan, self.gp, self.survey, share=share)
         self._pose()
-        room = min(
-            policy.most_meta_inducing(len(self.gp.structure.latents)), 0.9 * len(self.found.points)
-        )
-        return policy.GROWN * before < len(self.gp.Z) < room
-
-    def grow(self) -> None:
-        """Place `Z*` and learn the hyperparameters in turn, until `Z*` has all that it needs."""
-        for _ in range(policy.GROWTH_ROUNDS):
-            growing, starts = self.place(), meta_starts(self.plan, self.gp, self.found)[:1]
-            stage = f"hyperparameters on {len(self.gp.Z)} points"
-            self.climb(stage, self.hints, self.gp.structure.inducing, starts)
-            if not growing:
-                break
 
     def refine_sized(self) -> None:
         """Place a `Z*` of given size for the kernel found so far, and move it with the rest."""
@@ -135,7 +124,7 @@ class _PlainFit(SingleFit):
 
     def _pose(self) -> None:
         sites, constant = self.modules.blocks(self.gp.structure, self.plan.outputs, len(self.gp.Z))
-        self.pose(self.rows, sites, self.found.sizes.rows[0])
+        self.pose(self.rows, sites, self.survey.sizes.rows[0])
         self.trainer.offset = constant
 
 

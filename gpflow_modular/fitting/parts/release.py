@@ -30,7 +30,7 @@ class Outcome:
 
 
 def release(batch: Batch, retries: int = 2) -> list[Outcome]:
-    """:param retries: how often a part may be trained again after losing points or rows."""
+    """:param retries: how often a part may be trained again after losing rows."""
     spans = batch.problems.spans(batch.values, len(batch.parts))
     if batch.sampled:  # each then needs all its own rows
         spans = [slice(b, b + 1) for b in range(len(batch.parts))]
@@ -135,21 +135,15 @@ def _protected(batch: Batch, assembly: Assembly, place: int, b: int, retries: in
     )
     if Z.shape == values[slot][0].shape and data is part.data:
         return _outcome(assembly, place, part, batch.converged[b], False)
-    left, protected = part.keeping(data), on(Z, data)
+    left = part.keeping(data)
     if retries and left.withheld > part.withheld:
         # Start afresh, so that the withheld rows leave no trace in the hyperparameters.
         again = Batch(batch.recipe, [left])
         again.train()
         again.move_inducing()
-    elif retries and assembly.elbo[place] - protected.elbo[0] > policy.RETRAINING_COST * len(
-        data.X
-    ):
-        again = Batch(replace(batch.recipe, family=batch.structure.latents[0].cls), [left], Z[None])
-        again.train(protected.prior.values)
-    else:
-        protected = _calibrated(batch, protected, np.array([b]))
-        return _outcome(protected, 0, left, batch.converged[b], False)
-    return release(again, retries - 1)[0]
+        return release(again, retries - 1)[0]
+    protected = _calibrated(batch, on(Z, data), np.array([b]))
+    return _outcome(protected, 0, left, batch.converged[b], False)
 
 
 def _outcome(
