@@ -84,6 +84,14 @@ def test_large_map(run):
     assert 0.92 < found["covered"] < 0.98
 
 
+def test_study(run):
+    found = run("9_study")
+    estimate, lower, upper = found["odds_ratio"].iloc[0]
+    assert 1.2 < lower < 2.0 < upper < 3.2 and estimate == pytest.approx(2, abs=0.3)
+    rural, urban = found["answer"]["mean"].numpy()[:, 0]
+    assert 0.3 < rural < urban - 0.08 < 0.7
+
+
 @pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
 def test_each_is_a_notebook_that_is_tested_and_listed(path):
     notebook = jupytext.read(path)
