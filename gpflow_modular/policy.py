@@ -311,7 +311,7 @@ COUNT_GUESSES = 8
 # the variance of a count of 1e5.
 START_DISPERSION, LEAST_DISPERSION = 0.1, 1e-8
 # A binomial starts at least this far from a share of 0 or 1, whose log odds are infinite.
-LEAST_SHARE = 1e-6
+LEAST_START_SHARE = 1e-6
 
 # ---- The report
 

@@ -54,11 +54,16 @@ odds_ratio = np.exp(meta.effect(survey, "urban", ["N", "Y"]))[["estimate", "lowe
 odds_ratio
 
 # %% [markdown]
-# Age, here in years from the mean, has a curved effect that a linear model would miss.
+# A file holds one point for five women. The six of a usual district carry slopes, but no curves. If
+# districts may answer in six groups, age (in years from the mean) shows a curve that a linear model
+# would miss.
 
 # %%
+groups = [(rows[inputs], rows["use"] == "Y") for _, rows in survey.groupby(survey["district"] % 6)]
+grouped = gm.MetaGP(gm.fit_modules(groups, output="use")).fit()
+
 _, axes = plt.subplots(1, 3, figsize=(11, 3.7), layout="constrained")
-gm.plotting.plot_effect(meta, survey, "age", ax=axes[0])
+gm.plotting.plot_effect(grouped, survey, "age", ax=axes[0])
 gm.plotting.plot_effect(meta, survey, "children", ax=axes[1])
 gm.plotting.plot_sites(meta, ax=axes[2])
 plt.show()

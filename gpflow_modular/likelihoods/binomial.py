@@ -37,7 +37,9 @@ class Binomial(Counts):
         return y / np.maximum(given, 1)
 
     def start(self, mean: Array, variance: Array) -> tuple[ArrayLike, ArrayLike]:
-        return special.logit(np.clip(mean, policy.LEAST_SHARE, 1 - policy.LEAST_SHARE)), 1.0
+        return special.logit(
+            np.clip(mean, policy.LEAST_START_SHARE, 1 - policy.LEAST_START_SHARE)
+        ), 1.0
 
     def cdf(self, X: Array, y: Array, mean: Array, variance: Array) -> Array:
         trials = self.given(X)

@@ -62,5 +62,5 @@ def plot_effect(
         ax.set_xticks(range(len(grid)), texts, rotation=30, ha="right", rotation_mode="anchor")
         ax.margins(x=0.2)
     ax.axhline(0, color="0.5", linewidth=0.8)
-    ax.set(xlabel=as_text(contrast.key), ylabel=f"effect on {as_text(output)}, on the link's scale")
+    ax.set(xlabel=as_text(contrast.key), ylabel=f"effect on {as_text(output)} (link scale)")
     return ax

@@ -150,7 +150,7 @@ def test_a_column_that_a_site_lacks_is_empty_there(column):
             "mean_function": gpflow.functions.Linear(np.zeros((3, 1))),
         },
     ],
-    ids=str,
+    ids=lambda options: next(iter(options)),
 )
 def test_each_way_of_fitting_takes_them(parts, options):
     X = site(5, 200)[0]

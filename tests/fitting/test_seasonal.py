@@ -10,7 +10,8 @@ import tensorflow as tf
 
 import gpflow_modular as gm
 from gpflow_modular.blueprints.describe import describe
-from gpflow_modular.core.cycles import Seasons, Traced
+from gpflow_modular.core.covariance import Traced
+from gpflow_modular.core.cycles import Seasons
 from gpflow_modular.data.columns import Columns
 from gpflow_modular.fitting.widen import copy_of, widen
 
