@@ -24,13 +24,14 @@ from .evidence.module import FrozenModule
 from .files.registry import register
 from .files.saved_model import export_saved_model
 from .fitting.parts.fit import fit_module, fit_modules
+from .fitting.refreeze import refreeze
 from .freezing.freeze import freeze
-from .freezing.refreeze import refreeze
 from .likelihoods import HeterogeneousLikelihood
 from .models.loading import load
 from .models.merge import merge
 from .models.meta import MetaGP
 from .models.svgp import ModularSVGP
+from .privacy.differential.budget import Privacy
 
 __version__ = "0.2.0"
 
@@ -50,6 +51,7 @@ __all__ = [
     "ModularSVGP",
     "NumericalError",
     "PartsError",
+    "Privacy",
     "UnregisteredClassError",
     "UnsupportedModelError",
     "WithheldRowsWarning",

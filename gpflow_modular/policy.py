@@ -193,6 +193,31 @@ OWN_DIRECTION = 0.98
 # The share of a part's rows, beyond two, that may be withheld for their far values.
 MOST_WITHHELD = 0.05
 
+# ---- Private modules. The guarantee holds whatever these are. The first eight fix what a file's
+# sums mean, so a change to them is a change of the format.
+
+# The sizes of the constant, of a category's contrasts and of the target, beside the slopes' 1.
+CONSTANT_SIZE, CONTRAST_SIZE, TARGET_SIZE = 0.3, 0.55, 0.5
+# The number of curved features, their size at degree 1, and the power by which that falls. Those in
+# two columns have this share of it, over the number of columns.
+CURVES, CURVE_SIZE, CURVE_DECAY, INTERACTION = 40, 1.0, 1.5, 0.5
+# The most slopes, contrasts and marks. The noise is drawn for each pair of features.
+MOST_PRIVATE_FEATURES = 400
+# A larger ε gets this one's noise, of a tenth of a row. OpenDP's accounting overflows beyond it.
+MOST_EPSILON = 100.0
+# The sds of noise above which a count is believed, and above which a feature is worth its noise.
+CLEAR_SUM, CLEAR_FEATURE = 3.0, 2.0
+# The least strength of a direction, in units of the noise times the root of the features.
+NOISE_EDGE = 1.0
+# What a row's own scatter typically adds to the variance of a sum.
+SAMPLING_NOISE = 1e-3
+# The error of a site that is all noise, in half ranges of the target: it then tells nothing.
+UNHEARD_SD = 100.0
+# The points that carry a private site: for each feature, and the fewest and the most.
+POINTS_A_FEATURE, PRIVATE_POINTS = 4, (32, 512)
+# The lengthscales that its kernel starts from, in input sds, and a broad prior on log odds.
+PRIVATE_SCALE, LOG_ODDS_SD = 3.0, 10.0
+
 # ---- Weighing a meta-GP's sites
 
 # Standard errors by which an echo must differ from 0, or two answers from each other.
@@ -342,3 +367,6 @@ QUADRATURE_ROWS, SITE_ROWS = 4096, 256
 WHOLE_CHUNKS, DEVIATING_CHUNK_ROWS = 8, 8192
 # Enough jobs to keep an executor's workers busy, each small enough to send.
 JOBS, ROWS_A_JOB = 16, 200_000
+
+
+WIDE, WIDE_SHARE, STIFF, RIDGE = 4, .25, 1., .01

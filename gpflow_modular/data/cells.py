@@ -1,6 +1,8 @@
 """One column of numbers, booleans, times or durations as floats."""
 
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,6 +55,16 @@ def as_numbers(column: Array | pd.Series, what: str) -> Array:
             "leave it out."
         )
     return column.to_numpy(float, na_value=np.nan)
+
+
+def cell_number(cell: Any) -> float:
+    """Any one cell as a number or a time, or else NaN. A time as text must be in ISO form."""
+    if not isinstance(cell, np.datetime64 | np.timedelta64):
+        with suppress(TypeError, ValueError, OverflowError):
+            return float(cell)
+    with suppress(TypeError, ValueError, OverflowError):
+        return _cell_seconds(datetime.fromisoformat(cell) if isinstance(cell, str) else cell)
+    return np.nan
 
 
 def _seconds(column: pd.Series, kind: str) -> Array:

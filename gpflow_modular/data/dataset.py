@@ -13,8 +13,8 @@ from ..aliases import Array, Inputs, OutputNames
 from ..errors import ArgumentError, DataError, listing
 from .align import Holder, aligned, joint_columns
 from .cells import as_array
-from .columns import Column, Columns
-from .inputs import RawColumn, learn_columns, middle, read_cells
+from .columns import Column, ColumnKey, Columns
+from .inputs import RawColumn, learn_columns, middle, read_cells, split_columns
 from .tables import Table, as_table, check_alignment
 from .targets import Targets, keys_of
 
@@ -123,6 +123,21 @@ def read_data(
         name: np.concatenate([vars(part)[name] for part in parts]) for name in parts[0].by_row()
     }
     return replace(parts[-1], **joined)
+
+
+def raw_columns(data: object) -> tuple[dict[ColumnKey, RawColumn], str | None, RawColumn]:
+    """The inputs by name or position, and the one target with any name. No cell is looked at."""
+    try:
+        ((_, inputs, targets),) = _pairs(data, None)
+        ((label, y),) = targets.items()
+        columns = split_columns(inputs)
+    except ValueError:  # whose message may quote a cell or count the rows
+        raise DataError(
+            "A private module needs data=(X, y): a table whose columns have distinct names, and "
+            "one column of targets with the same rows in the same order. For several outputs, "
+            "make a module of each, and add up their budgets."
+        ) from None
+    return columns, label if isinstance(label, str) else None, y
 
 
 def _pairs(

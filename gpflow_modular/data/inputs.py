@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 import pandas as pd
@@ -134,6 +134,11 @@ def learn_columns(
     columns = Columns(tuple(each), raw.names, bool(np.isnan(cells[:, inputs]).any()))
     _check_finite(cells, columns, raw.index, what)
     return cells, columns
+
+
+def split_columns(X: Inputs | Table) -> dict[ColumnKey, RawColumn]:
+    raw = _split(X, None, "X", ())
+    return dict(zip(raw.names or range(len(raw.columns)), cast(list[RawColumn], raw.columns)))
 
 
 def middle(values: Array) -> float:

@@ -33,7 +33,7 @@ class Labelled(NamedTuple):
     @classmethod
     def of(cls, column: Array | pd.Series) -> "Labelled":
         positions, distinct = pd.factorize(pd.Series(column))
-        texts = np.array([_as_text(label) or None for label in distinct], object)
+        texts = np.array([as_label(label) or None for label in distinct], object)
         merged, labels = pd.factorize(texts)  # 1 and "1" are one label, and "" is none
         numbered = all(isinstance(label, Real) for label in distinct)
         declared = isinstance(column.dtype, pd.CategoricalDtype)
@@ -125,7 +125,7 @@ def check_level_count(count: int, what: str, error: type[ModularError] = DataErr
         )
 
 
-def _as_text(label: object) -> str:
+def as_label(label: object) -> str:
     if isinstance(label, Real) and not isinstance(label, bool) and float(label).is_integer():
         return str(int(float(label)))
     return str(label) if str(label).strip() else ""

@@ -66,6 +66,9 @@ def report(snapshot: Snapshot, evidence: Evidence) -> pd.DataFrame:
     table = table.groupby(np.array([module for module, _ in by_name], object)).agg(summaries)
     table = table.reindex(pd.Index([module.name for module in evidence.modules], name="module"))
     table.insert(0, "rows", pd.array([module.num_data for module in evidence.modules], "Int64"))
+    if any(budgets := [module.privacy for module in evidence.modules]):
+        for name in "epsilon", "delta":
+            table[name] = [getattr(budget, name, np.nan) for budget in budgets]
     return table
 
 

@@ -23,6 +23,7 @@ from ..likelihoods.stock import describe_meaning, family_of
 from ..privacy.risks import Risk
 from .member import Member
 from .module import FrozenModule
+from .private import pooled
 from .restate import Scales, pooled_scales, restated, scale_of
 
 Modules: TypeAlias = FrozenModule | Iterable[FrozenModule] | Mapping[str, FrozenModule]
@@ -96,7 +97,9 @@ class Evidence:
                 f"Module {name!r} is sealed inside the frozen meta-GP {holder!r}, and cannot be "
                 f"taken out of it. Remove {holder!r}, or merge again from the original modules."
             )
-        return self.only([module for module in self.modules if module.name != name])
+        fewer = self.only([module for module in self.modules if module.name != name])
+        fewer._pool()
+        return fewer
 
     def only(self, modules: Sequence[FrozenModule]) -> "Evidence":
         """Some of its modules, weighed as they are here."""
@@ -253,6 +256,11 @@ class Evidence:
                 if any((member := Member.of(module, d, alignment)).witnesses):
                     self.members.setdefault(name, []).append(member)
         self.modules += tuple(modules)
+        if any(module.release for module in modules):
+            self._pool()
+
+    def _pool(self) -> None:
+        self.members = {name: pooled(group, self.columns) for name, group in self.members.items()}
 
     def check_names(self, declared: Collection[str]) -> None:
         """Refuse what looks like a forgotten output name, unless the rest are `declared`."""

@@ -15,9 +15,19 @@ from ..core.site import Site
 from ..errors import ArgumentError
 from ..files import schema
 from ..files.container import write_file
-from ..files.records import copied, risk_records, risks_from, source_from, source_record
+from ..files.records import (
+    copied,
+    release_from,
+    release_record,
+    risk_records,
+    risks_from,
+    source_from,
+    source_record,
+)
 from ..prediction.predictor import FixedPredictor
 from ..prediction.snapshot import Snapshot
+from ..privacy.differential.budget import Privacy
+from ..privacy.differential.release import Release
 from ..privacy.guard import guard
 from ..privacy.risks import Risk
 
@@ -58,6 +68,8 @@ class FrozenModule(FixedPredictor):
     input_sd: Array | None = None
     # After `refreeze`: the columns in the order of the first round.
     given_columns: tuple[str, ...] | None = None
+    # For a private module: the noisy sums that all the rest is computed from.
+    release: Release | None = None
 
     def __post_init__(self) -> None:
         site_arrays = [array for site in self.sites for array in site.arrays]
@@ -92,6 +104,11 @@ class FrozenModule(FixedPredictor):
         return all_inputs(self.sites)
 
     @property
+    def privacy(self) -> Privacy | None:
+        """The budget that its rows have paid for it, over all rounds, if it is private."""
+        return self.release.privacy if self.release else None
+
+    @property
     def kernel(self) -> Kernel:
         """A new copy of the source's kernel; likewise `mean_function` and `likelihood`."""
         return self.source.gp.build(self.source.structure.kernel)
@@ -111,13 +128,14 @@ class FrozenModule(FixedPredictor):
 
     def record(self) -> schema.ModuleRecord:
         sites, risks = tuple(site.arrays for site in self.sites), risk_records(self.risks)
-        source = source_record(self.source)
-        return copied(schema.ModuleRecord, self, source=source, sites=sites, risks=risks)
+        parts = {"source": source_record(self.source), "release": release_record(self.release)}
+        return copied(schema.ModuleRecord, self, sites=sites, risks=risks, **parts)
 
     @classmethod
     def from_record(cls, record: schema.ModuleRecord) -> "FrozenModule":
         source, sites = source_from(record.source), tuple(Site(*arrays) for arrays in record.sites)
-        module = copied(cls, record, source=source, sites=sites, risks=risks_from(record.risks))
+        risks, release = risks_from(record.risks), release_from(record.release)
+        module = copied(cls, record, source=source, sites=sites, risks=risks, release=release)
         check_labels(source)
         structure, (_, Q, M), D = source.structure, source.q.mean.shape, source.columns.width
         sites += tuple(
@@ -146,6 +164,8 @@ class FrozenModule(FixedPredictor):
             "inducing": len(self.Z),
             "kernel": self.source.structure.kernel.cls.__name__,
         }
+        if self.privacy:
+            facts |= {"epsilon": self.privacy.epsilon, "delta": self.privacy.delta}
         return facts | ({"withheld": self.withheld} if self.withheld else {})
 
 

@@ -58,6 +58,7 @@ def _module(record: Json) -> Json:
         "learned_noise": [bool(rows) and not record["lineage"] for rows in record["rows"]],
         "input_sd": None,
         "given_columns": None,
+        "release": None,
         "source": source
         | {
             "jitter": 0.0 if added else source["jitter"],

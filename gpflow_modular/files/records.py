@@ -13,6 +13,8 @@ from ..data.columns import Column, Columns
 from ..deviations.model import Deviations
 from ..deviations.witness import Level, OwnKernel, Witness
 from ..prediction.snapshot import Snapshot
+from ..privacy.differential.budget import Privacy
+from ..privacy.differential.release import Release
 from ..privacy.risks import Risk
 from . import schema
 
@@ -36,6 +38,28 @@ def risk_records(risks: Iterable[Risk]) -> tuple[schema.Disclosure, ...]:
 
 def risks_from(records: Iterable[schema.Disclosure]) -> tuple[Risk, ...]:
     return tuple(Risk(record.kind, record.text) for record in records)
+
+
+def release_record(release: Release | None) -> schema.ReleaseRecord | None:
+    if release is None:
+        return None
+    privacy = release.privacy
+    bounds = tuple(
+        schema.PublicBound(key, isinstance(bound, tuple), tuple(bound))
+        for key, bound in privacy.bounds.items()
+    )
+    budget = {"epsilon": privacy.epsilon, "delta": privacy.delta, "bounds": bounds}
+    return copied(schema.ReleaseRecord, release, **budget)
+
+
+def release_from(record: schema.ReleaseRecord | None) -> Release | None:
+    if record is None:
+        return None
+    bounds = {b.key: b.items if b.is_range else list(b.items) for b in record.bounds}
+    release = copied(Release, record, privacy=Privacy(record.epsilon, record.delta, bounds))
+    if release.sums.shape != (len(release.basis.sizes) + 1,) * 2:
+        raise ValueError("its noisy sums do not fit its bounds")
+    return release
 
 
 def columns_record(columns: Columns) -> schema.InputColumns:

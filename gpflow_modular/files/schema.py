@@ -159,6 +159,22 @@ class Source(Record):
     deviations: tuple[DeviationsRecord, ...]
 
 
+class PublicBound(Record, array_like=True):
+    key: str | int
+    is_range: bool
+    items: tuple[str | bool | int | float, ...]
+
+
+class ReleaseRecord(Record):
+    epsilon: Finite
+    delta: Finite
+    bounds: tuple[PublicBound, ...]
+    inputs: tuple[str | int, ...]
+    target: tuple[Finite, Finite]
+    sums: Array
+    noise: Annotated[float, Meta(gt=0, le=sys.float_info.max)]
+
+
 class ModuleRecord(Record):
     name: str
     identity: str
@@ -177,6 +193,7 @@ class ModuleRecord(Record):
     withheld: Count
     input_sd: Array | None
     given_columns: Names | None
+    release: ReleaseRecord | None
 
 
 # ---- Models

@@ -146,14 +146,17 @@ class MetaGP(PlannedSVGP):
         if plan.by_rows is not None:
             plan = plan.weighed(plan.by_rows, before.evidence)
         addition, sums = plan.evidence.only(new), None
+        # A private module changes what the others on its basis say.
+        private = any(module.privacy for module in new)
         for name, part in zip(plan.outputs, self._schema()[2]):
             addition.check_likelihood(name, part, "the meta-GP")
         if plan.spreads is None and reaches(before, gp, addition):
-            earlier = self._sums(lambda: evidence_sums(before.evidence, before, gp))
-            sums = Statistics.total([earlier, evidence_sums(addition, before, gp)])
+            if not private:
+                earlier = self._sums(lambda: evidence_sums(before.evidence, before, gp))
+                sums = Statistics.total([earlier, evidence_sums(addition, before, gp)])
         elif plan.spreads is None:
             gp = place(plan, gp, plan.survey(gp))
-        return self._over(plan, with_default_noise(plan, gp, addition), sums)
+        return self._over(plan, with_default_noise(plan, gp, None if private else addition), sums)
 
     @computing()
     def remove(self, name: str) -> "MetaGP":

@@ -1,1 +1,1 @@
-"""What a file could give back of the rows, and how a default module avoids that."""
+"""What a file could give back of the rows, and two ways to avoid that: a guard, and a proof."""

@@ -13,7 +13,7 @@ from gpflow.likelihoods import Likelihood
 
 from ...blueprints.tree import POSITIVE, Node, Slot, Tree, map_slots, slots_of
 from ...core.covariance import PROFILES, stationary_part
-from ...core.kernels import mixed
+from ...core.kernels import SlopedMatern52, mixed
 from ...core.seasonal import Seasonal, seasonal_sketch
 from ...data.columns import Columns
 from ...errors import IncompatibleModulesError, listing
@@ -131,11 +131,10 @@ def _latent(members: list[Member], offset: int, columns: Columns) -> tuple[Kerne
         agreed.is_set or stationary_part(nodes[0].cls) not in PROFILES
     ):
         return agreed.sketch, True
-    if columns.is_study and not (
-        agreed and len(np.arange(inputs)[agreed.sketch.active_dims]) < inputs
-    ):
-        return sloped_kernel(inputs), False
     families = {node.cls for node in nodes}
+    sees_all = not agreed or len(np.arange(inputs)[agreed.sketch.active_dims]) == inputs
+    if (columns.is_study or SlopedMatern52 in families) and sees_all:
+        return sloped_kernel(inputs), False
     if len(families) > 1 or nodes[0].cls not in PROFILES:
         return default_kernel(inputs), False
     dims = agreed.sketch.active_dims if agreed else slice(None)

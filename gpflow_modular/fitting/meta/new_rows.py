@@ -9,8 +9,8 @@ from ...blueprints.tree import slots_of
 from ...core.spec import Spec
 from ...data.dataset import Dataset
 from ...evidence.module import FrozenModule, identify
-from ..parts.fit import fit_part
 from ..parts.recipe import Recipe
+from ..parts.rivals import fit_part
 from ..starts.terms import index_columns
 from .plan import Plan
 

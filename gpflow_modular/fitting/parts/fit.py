@@ -16,7 +16,6 @@ from ...aliases import Data, Inducing, Likelihoods, OutputNames
 from ...core.threads import computing, each
 from ...data.align import Holder, joint_columns
 from ...data.columns import Columns
-from ...data.dataset import Dataset
 from ...display import progress
 from ...errors import (
     ArgumentError,
@@ -28,6 +27,8 @@ from ...errors import (
     listing,
 )
 from ...evidence.module import FrozenModule, checked_name
+from ...privacy.differential.budget import Privacy
+from ..private import private_module
 from ..workers import Workers, remote_pieces
 from .batch import Batch, Part, batches, screened
 from .recipe import FitOptions, Hyperparameters, Recipe
@@ -58,6 +59,7 @@ def fit_module(
     output: OutputNames | None = None,
     seed: int = 0,
     allow_disclosure: bool = False,
+    privacy: Privacy | None = None,
 ) -> FrozenModule:
     """Train a sparse GP on `data`, `(X, y)` or `{output: (X, y)}` in raw units, and freeze it.
 
@@ -68,6 +70,7 @@ def fit_module(
     :param hyperparameters: `"own"` learns them; `"fixed"` keeps those of the objects you gave.
     :param allow_disclosure: for rows that are not secret. Nothing is withheld, a small part gets a
         point on every row, and a larger one more points where they help. Saving needs its own flag.
+    :param privacy: a budget and public bounds, to make the module differentially private.
     """
     recipe = Recipe.of(
         likelihood=likelihood,
@@ -79,20 +82,12 @@ def fit_module(
         output=output,
         seed=seed,
         allow_disclosure=allow_disclosure,
+        privacy=privacy,
     )
     (outcome,) = _fit_job([[(0, checked_name(name))], data], recipe)
     if isinstance(outcome.result, Exception):
         raise outcome.result
     _warn([outcome])
-    return outcome.result
-
-
-@computing()
-def fit_part(rows: Dataset, recipe: Recipe) -> FrozenModule:
-    """`fit_module` for rows that are read already, and without its warnings."""
-    (outcome,) = fit_own(recipe, screened(recipe, [Part(0, None, rows, (False,))]))
-    if isinstance(outcome.result, Exception):
-        raise outcome.result
     return outcome.result
 
 
@@ -258,11 +253,22 @@ def _fit_job(job: Job, recipe: Recipe, on_done: Callable[[int], object] = int) -
                 return [Outcome(part.key, error) for part in parts]
             return fit(parts[::2]) + fit(parts[1::2])  # find the part that is to blame
 
+    if recipe.privacy:
+        return [_private(*label, data, recipe) for label, data in zip(job[0], job[1:])]
     parts, outcomes = _screen(job, recipe)
     for finished in each(fit, batches(recipe, parts)):
         outcomes += finished
         on_done(len(finished))
     return outcomes
+
+
+def _private(key: Hashable, name: str | None, data: Data, recipe: Recipe) -> Outcome:
+    assert recipe.privacy
+    likelihood, (output,) = recipe.given.sketch(recipe.given.tree[2]), recipe.outputs or (None,)
+    try:
+        return Outcome(key, private_module(data, recipe.privacy, likelihood, name, output))
+    except ModularError as error:
+        return Outcome(key, error)
 
 
 def _warn(outcomes: Sequence[Outcome]) -> None:

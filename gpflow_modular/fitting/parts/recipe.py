@@ -1,6 +1,6 @@
 """The options of `fit_module`, checked once and in a form that can travel to workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
@@ -9,6 +9,7 @@ import numpy as np
 from gpflow import functions, kernels
 from gpflow.functions import Function
 from gpflow.kernels import Kernel
+from gpflow.likelihoods import Likelihood
 
 from ... import policy
 from ...aliases import Array, Data, Inducing, Likelihoods, OutputNames
@@ -20,11 +21,12 @@ from ...core.linalg import padded_size
 from ...core.spec import Spec
 from ...data.columns import Columns
 from ...data.dataset import Dataset, fewest_observed, for_training, output_names, read_data
-from ...errors import ArgumentError, check_count
+from ...errors import ArgumentError, UnsupportedModelError, check_count, check_type, listing
 from ...likelihoods import Bernoulli, HeterogeneousLikelihood
 from ...likelihoods.family import function_count
 from ...likelihoods.heterogeneous import declared_outputs
 from ...likelihoods.stock import targets_of
+from ...privacy.differential.budget import Privacy
 from ...privacy.standouts import Repeats
 from ..options import check_parts, read_inducing
 from ..starts.sizing import Created, default_kernel, default_mean, gaussian
@@ -47,6 +49,7 @@ class FitOptions(TypedDict, total=False):
     output: OutputNames | None
     seed: int
     allow_disclosure: bool
+    privacy: Privacy | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,7 @@ class Recipe:
     may_disclose: bool
     # Whether no likelihood was given, not even the default one spelt out.
     infers_likelihood: bool
+    privacy: Privacy | None
     # In place of the usual ones: a default kernel's class, and a default mean with slopes.
     family: type | None = None
     sloped: bool = False
@@ -82,6 +86,7 @@ class Recipe:
         output: OutputNames | None = None,
         seed: int = 0,
         allow_disclosure: bool = False,
+        privacy: Privacy | None = None,
     ) -> "Recipe":
         likelihood = check_parts(kernel, mean_function, likelihood)
         check_count("seed", seed, 0)
@@ -97,7 +102,19 @@ class Recipe:
         if output is not None and output_names(output) != names:
             raise ArgumentError(f"output is {output!r}, but the likelihood names {names}.")
         spelt_out = hyperparameters != "fixed" and is_default_gaussian(likelihood)
-        objects = kernel, mean_function, None if spelt_out else likelihood
+        check_type("privacy", privacy, Privacy)
+        if privacy:
+            _check_private(
+                None if spelt_out else likelihood,
+                names,
+                kernel=kernel is not None,
+                mean_function=mean_function is not None,
+                num_inducing=num_inducing is not None,
+                inducing_variable=inducing_variable is not None,
+                hyperparameters=hyperparameters != "own",
+                allow_disclosure=allow_disclosure,
+            )
+        objects = kernel, mean_function, None if spelt_out and not privacy else likelihood
         if hyperparameters == "fixed" and all(part is None for part in objects):
             raise ArgumentError(
                 'hyperparameters="fixed" needs a kernel, mean or likelihood to keep.'
@@ -118,6 +135,7 @@ class Recipe:
             gpflow.default_jitter(),
             bool(allow_disclosure),
             likelihood is None,
+            privacy,
         )
 
     @property
@@ -215,6 +233,21 @@ class Recipe:
             if common < len(distinct):
                 most = min(most, common + (len(distinct) - common) // policy.LEAST_ROWS)
         return min(_on_ladder(most), len(distinct))
+
+
+def _check_private(likelihood: Likelihood | None, names: Sized | None, **given: bool) -> None:
+    if options := [name for name, is_given in given.items() if is_given]:
+        raise ArgumentError(
+            f"A private module takes no {listing(options)}, as its bounds fix its form. A kernel, "
+            "a mean and inducing points can be given to the MetaGP."
+        )
+    covered = likelihood is None or type(likelihood) in (Bernoulli, gpflow.likelihoods.Bernoulli)
+    if not covered or len(names or ()) > 1:
+        raise UnsupportedModelError(
+            "A private module has one output, Gaussian or Bernoulli. Give no likelihood, "
+            f"a plain Gaussian() or a Bernoulli(classes), not this {type(likelihood).__name__}. "
+            "Counts and amounts can go in as numbers, best as their log."
+        )
 
 
 def _on_ladder(most: int) -> int:

@@ -7,10 +7,12 @@ from gpflow import kernels
 
 from ... import policy
 from ...aliases import Array
+from ...core.threads import computing
+from ...data.dataset import Dataset
 from ...evidence.module import FrozenModule
 from ...privacy.standouts import linear_leverage
 from ..starts.sizing import LIKE_LENGTHSCALES
-from .batch import Batch, Part
+from .batch import Batch, Part, screened
 from .recipe import Recipe
 from .release import Outcome, release
 
@@ -71,3 +73,12 @@ def _continued(batch: Batch, which: Array, recipe: Recipe) -> Batch:
             )
     rival.train(values)
     return rival
+
+
+@computing()
+def fit_part(rows: Dataset, recipe: Recipe) -> FrozenModule:
+    """`fit_module` for rows that are read already, and without its warnings."""
+    (outcome,) = fit_own(recipe, screened(recipe, [Part(0, None, rows, (False,))]))
+    if isinstance(outcome.result, Exception):
+        raise outcome.result
+    return outcome.result

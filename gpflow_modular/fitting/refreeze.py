@@ -15,20 +15,27 @@ from ..core.spec import Spec
 from ..core.threads import computing
 from ..data.align import Alignment, aligned
 from ..data.dataset import Dataset, for_training, read_data
-from ..errors import ArgumentError, DataError, IncompatibleModulesError, listing
+from ..errors import ArgumentError, DataError, IncompatibleModulesError, check_type, listing
 from ..evidence.evidence import Evidence
 from ..evidence.module import FrozenModule
+from ..freezing.assemble import Assembly, row_blocks
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.stock import targets_of
 from ..prediction.predictor import Predictor
 from ..prediction.snapshot import Snapshot
+from ..privacy.differential.budget import Privacy
 from ..privacy.risks import BORROWED, Risk, points_may_be_rows
-from .assemble import Assembly, row_blocks
+from .private import private_module
 
 
 @computing()
 def refreeze(
-    module: FrozenModule, meta: Predictor, data: Data, *, damping: float = 0.5
+    module: FrozenModule,
+    meta: Predictor,
+    data: Data,
+    *,
+    damping: float = 0.5,
+    privacy: Privacy | None = None,
 ) -> FrozenModule:
     """A module that replaces `module`: its rows, taken at the meta-GP's `q`, `Z` and kernel.
 
@@ -39,6 +46,8 @@ def refreeze(
     :param data: the rows that `module` was made from, in raw units.
     :param damping: the share of the old site that is kept. Use 0 for Gaussian targets, where one
         round is exact. Undamped rounds can diverge where sites hold different classes.
+    :param privacy: for a private module, the budget of this round. The rows' sums are released
+        again and averaged with the earlier ones, and the module carries the total.
     """
     if not isinstance(module, FrozenModule):
         raise ArgumentError(f"module must be a FrozenModule, not a {type(module).__name__}.")
@@ -46,6 +55,20 @@ def refreeze(
         raise ArgumentError(f"meta must be a MetaGP or a frozen one, not a {type(meta).__name__}.")
     if not (isinstance(damping, int | float) and 0 <= damping < 1):
         raise ArgumentError(f"damping must be from 0 up to but not including 1, not {damping!r}.")
+    check_type("privacy", privacy, Privacy)
+    if module.privacy and not privacy:
+        raise ArgumentError(
+            f"Module {module.name!r} is private, and another round reads its rows again. Give that "
+            "round a budget of its own: refreeze(..., privacy=Privacy(epsilon, delta, bounds))."
+        )
+    if privacy and not module.privacy:
+        raise ArgumentError(
+            f"Module {module.name!r} was released without privacy, which no later round can give "
+            "it. For a private module, call fit_module(data, privacy=...)."
+        )
+    if privacy:
+        likelihood = module.source.gp.sketch(module.source.structure.likelihood)
+        return private_module(data, privacy, likelihood, module.name, *module.outputs, module)
     whole, source = meta.snapshot(), module.source
     old = Evidence([module], whole.columns)
     if Alignment.between(whole.columns, old.columns):

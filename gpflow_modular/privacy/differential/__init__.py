@@ -1,0 +1,1 @@
+"""Differential privacy. `basis` and `release` alone see rows; the rest is post-processing."""
