@@ -193,14 +193,14 @@ OWN_DIRECTION = 0.98
 # The share of a part's rows, beyond two, that may be withheld for their far values.
 MOST_WITHHELD = 0.05
 
-# ---- Private modules. The guarantee holds whatever these are. The first eight fix what a file's
+# ---- Private modules. The guarantee holds whatever these are. The first seven fix what a file's
 # sums mean, so a change to them is a change of the format.
 
 # The sizes of the constant, of a category's contrasts and of the target, beside the slopes' 1.
 CONSTANT_SIZE, CONTRAST_SIZE, TARGET_SIZE = 0.3, 0.55, 0.5
 # The number of curved features, their size at degree 1, and the power by which that falls. Those in
 # two columns have this share of it, over the number of columns.
-CURVES, CURVE_SIZE, CURVE_DECAY, INTERACTION = 40, 1.0, 1.5, 0.5
+CURVES, CURVE_SIZE, CURVE_DECAY, INTERACTION = 40, 1.3, 1.3, 0.5
 # The most slopes, contrasts and marks. The noise is drawn for each pair of features.
 MOST_PRIVATE_FEATURES = 400
 # A larger ε gets this one's noise, of a tenth of a row. OpenDP's accounting overflows beyond it.
@@ -208,13 +208,18 @@ MOST_EPSILON = 100.0
 # The sds of noise above which a count is believed, and above which a feature is worth its noise.
 CLEAR_SUM, CLEAR_FEATURE = 3.0, 2.0
 # The least strength of a direction, in units of the noise times the root of the features.
-NOISE_EDGE = 1.0
+NOISE_EDGE = 0.8
 # What a row's own scatter typically adds to the variance of a sum.
 SAMPLING_NOISE = 1e-3
 # The error of a site that is all noise, in half ranges of the target: it then tells nothing.
 UNHEARD_SD = 100.0
 # The points that carry a private site: for each feature, and the fewest and the most.
 POINTS_A_FEATURE, PRIVATE_POINTS = 4, (32, 512)
+# So many of them are drawn with this multiple of the variance, to reach the rows in the tails, and
+# start with this much of the others' weight. Without them, curves are lost on skewed inputs.
+WIDE_SHARE, WIDE_VARIANCE, WIDE_WEIGHT = 0.25, 4, 0.2
+# A direction that the points see this weakly, beside the noise, is not read off them.
+FAINT_SHARE = 0.01
 # The lengthscales that its kernel starts from, in input sds, and a broad prior on log odds.
 PRIVATE_SCALE, LOG_ODDS_SD = 3.0, 10.0
 
@@ -340,8 +345,8 @@ LEAST_START_SHARE = 1e-6
 
 # ---- The report
 
-# The rows on which an effect's small remainder is worked out, and those that a plot averages over.
-EFFECT_ROWS, PLOTTED_EFFECT_ROWS = 512, 128
+# The rows on which an effect's small remainder is worked out, and those of a whole plot.
+EFFECT_ROWS, PLOTTED_EFFECT_ROWS = 512, 1 << 15
 # The chance that a clean set of modules raises any flag, and the most that are set aside in turn.
 FALSE_ALARMS, MOST_SET_ASIDE = 0.01, 5
 # How far sound sites' gains and log sds differ, beyond what the others show: a few cannot tell it.
@@ -367,6 +372,3 @@ QUADRATURE_ROWS, SITE_ROWS = 4096, 256
 WHOLE_CHUNKS, DEVIATING_CHUNK_ROWS = 8, 8192
 # Enough jobs to keep an executor's workers busy, each small enough to send.
 JOBS, ROWS_A_JOB = 16, 200_000
-
-
-WIDE, WIDE_SHARE, STIFF, RIDGE = 4, .25, 1., .01

@@ -107,12 +107,11 @@ class _Interpolator:
     `M` is a rough kernel. Jitter in its place would erase all but a smooth module's few leading
     directions, and a rougher meta-GP would then forget the module's region.
 
-    :param linear: rows on whose inputs the weights are to reproduce linear functions.
+    :param metric: that of the rows on whose inputs the weights are to reproduce linear functions.
     """
 
-    def __init__(self, prior: Prior, function: int, linear: RowBlock | None) -> None:
-        self.prior, self.function = prior, function
-        self.metric = None if linear is None else _mahalanobis(linear)
+    def __init__(self, prior: Prior, function: int, metric: tuple[Array, Array] | None) -> None:
+        self.prior, self.function, self.metric = prior, function, metric
         self.latents = prior.latents_of([function])
         self.Z = site_inputs(prior, function)
         extent = np.ptp(self.Z, axis=1)
@@ -145,10 +144,13 @@ class _Interpolator:
         return self.prior.structure.mean(self.prior.values, X, [self.function])[0]
 
 
-def _mahalanobis(rows: RowBlock) -> tuple[Array, Array]:
+def _mahalanobis(rows: RowBlock, beta: Array) -> tuple[Array, Array]:
     """The inputs' mean and precision. In this metric, what too few points cannot hold of the inputs
-    is uncorrelated with what they do hold, and so biases no slope."""
-    weights = rows.weight.any(1)[..., None] / rows.weight.any(1).sum(1)[:, None, None]
+    is uncorrelated with what they do hold, and so biases no slope.
+
+    :param beta: each row's precision, which differs widely between counts.
+    """
+    weights = beta[..., None] / (beta.sum(1)[:, None, None] + np.finfo(float).tiny)
     moved = rows.points - rows.points[:, :1]
     shift = T(weights) @ moved
     covariance = T(weights * (moved - shift)) @ (moved - shift)
@@ -183,7 +185,8 @@ def condense(
             for block, f in zip(blocks, factors)
             if function in block.functions
         ]
-        by_function.append(_condense_one(_Interpolator(prior, function, rows), evidence))
+        metric = _mahalanobis(rows, evidence[0][1][:, 0]) if rows else None
+        by_function.append(_condense_one(_Interpolator(prior, function, metric), evidence))
     sites, leverage, scatter = zip(*by_function)
     return Condensed(list(sites), np.max(leverage, 0), np.stack(scatter, 1))
 

@@ -84,7 +84,9 @@ class Columns:
     @property
     def is_study(self) -> bool:
         """Whether any column is no plain measurement. Such tables are asked for effects."""
-        return any(c.levels or c.two_valued or c.fill is not None for c in self.each)
+        return any(
+            c.levels or c.two_valued or c.fill is not None or c.kind == "aside" for c in self.each
+        )
 
     @cached_property
     def inputs(self) -> tuple[Input, ...]:

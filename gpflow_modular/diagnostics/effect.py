@@ -32,7 +32,8 @@ class Contrast:
         self.key, self.column = columns.keys[self.position], columns.each[self.position]
         if self.column.kind in ("aside", "blank"):
             raise ArgumentError(
-                f"Column {self.key!r} is no input with values, so it has no effect."
+                f"Column {self.key!r} is no input with values: it is the likelihood's, or was "
+                "empty at every site, or had only levels that the guard hid as too rare."
             )
         each = [
             replace(c, optional=True) if k == self.position else c
@@ -44,8 +45,10 @@ class Contrast:
 
     def code(self, value: object) -> float:
         """A value of the column as a cell."""
-        alone = Columns((self.column,), (str(self.key),), self.column.fill is not None)
+        alone = Columns((self.column,), (str(self.key),), True)
         ((cell,),) = read_cells(pd.DataFrame({str(self.key): [value]}), alone, "values")[0]
+        if np.isnan(cell) and not self.column.levels and self.column.fill is None:
+            raise ArgumentError(f"Column {self.key!r} had too few empty cells to show an effect.")
         if self.column.levels and not (
             cell in self.column.codes or (np.isnan(cell) and None in self.column.levels)
         ):

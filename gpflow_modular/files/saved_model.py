@@ -140,7 +140,7 @@ def _codes(labels: tf.Tensor, name: str, column: Column) -> tf.Tensor:
     """NaN for an empty text, and -1 for an unknown level. A misspelt one is refused."""
 
     def fold(texts: tf.Tensor) -> tf.Tensor:
-        return tf.strings.lower(tf.strings.regex_replace(texts, r"\s", ""), "utf-8")
+        return tf.strings.lower(tf.strings.regex_replace(texts, r"[\s\p{Z}]", ""), "utf-8")
 
     known, folded = tf.constant(column.labels), fold(labels)
     hit = labels[:, None] == known

@@ -54,7 +54,6 @@ def cluster(
         running = np.cumsum(weights * (gaps + 1e-12), 1)
         centres[:, k] = points[batch, np.argmax(running > draw * running[:, -1:], 1)]
         np.minimum(gaps, np.sum((by_column - centres[:, k, :, None]) ** 2, 1), out=gaps)
-    varying = np.ptp(by_column, axis=2)[:, None] > 0
     for step in range(steps):
         labels = nearest(points, centres)
         mass, members = totals(labels, weights, count), totals(labels, weights > 0, count)
@@ -65,9 +64,10 @@ def cluster(
             np.sum(~starving, 1, keepdims=True), 1
         )
         donors = np.take_along_axis(np.argsort(-members, 1, kind="stable"), rank, 1)
-        split = (
-            means[batch[:, None], donors] + 0.02 * random.normal(size=centres.shape[1:]) * varying
-        )
+        # Towards one of the points, so that the order of the columns does not matter.
+        running = np.cumsum(weights, 1)
+        towards = np.argmax(running[:, None] > random.random((count, 1)) * running[:, None, -1:], 2)
+        split = 0.98 * means[batch[:, None], donors] + 0.02 * points[batch[:, None], towards]
         centres = np.where(starving[..., None], split, means)
     return centres
 

@@ -68,7 +68,7 @@ def refreeze(
         )
     if privacy:
         likelihood = module.source.gp.sketch(module.source.structure.likelihood)
-        return private_module(data, privacy, likelihood, module.name, *module.outputs, module)
+        return private_module(data, privacy, likelihood, module.name, module.outputs[0], module)
     whole, source = meta.snapshot(), module.source
     old = Evidence([module], whole.columns)
     if Alignment.between(whole.columns, old.columns):

@@ -25,6 +25,9 @@ class HeterogeneousLikelihood(Likelihood):
     :param likelihoods: a list, or a dict by output name.
     """
 
+    # How many columns follow the inputs in `X`, for the parts that name one.
+    trailing = 0
+
     def __init__(self, likelihoods: Sequence[Likelihood] | Mapping[str, Likelihood]) -> None:
         named = isinstance(likelihoods, Mapping)
         given = likelihoods.values() if isinstance(likelihoods, Mapping) else likelihoods
@@ -47,6 +50,10 @@ class HeterogeneousLikelihood(Likelihood):
             yield computable(part), *(tensor[..., start:stop] for tensor in tensors)
             start = stop
 
+    def _inputs(self, part: Likelihood, X: TensorType) -> TensorType:
+        reads_all = not self.trailing or family_of(part).column is not None
+        return X if reads_all else X[..., : -self.trailing]
+
     def _observed_sum(
         self, of_part: Callable[..., tf.Tensor], X: TensorType, Y: TensorType, *F: TensorType
     ) -> tf.Tensor:
@@ -62,7 +69,8 @@ class HeterogeneousLikelihood(Likelihood):
         total = tf.zeros_like(Y[:, 0])
         for d, (part, *latents) in enumerate(self._split(*(rows(f, self.latent_dim) for f in F))):
             seen = tf.where(~tf.math.is_nan(Y[:, d]))
-            cells = [tf.gather_nd(tensor, seen) for tensor in (X, *latents, Y[:, d : d + 1])]
+            whole = self._inputs(part, X), *latents, Y[:, d : d + 1]
+            cells = [tf.gather_nd(tensor, seen) for tensor in whole]
             total = tf.tensor_scatter_nd_add(total, seen, of_part(part, *cells))
         return tf.reshape(total, shape)
 
@@ -82,15 +90,22 @@ class HeterogeneousLikelihood(Likelihood):
         return self._observed_sum(log_density, X, Y, Fmu, Fvar)
 
     def _conditional_mean(self, X: TensorType, F: TensorType) -> tf.Tensor:
-        return tf.concat([part.conditional_mean(X, f) for part, f in self._split(F)], -1)
+        return tf.concat(
+            [part.conditional_mean(self._inputs(part, X), f) for part, f in self._split(F)], -1
+        )
 
     def _conditional_variance(self, X: TensorType, F: TensorType) -> tf.Tensor:
-        return tf.concat([part.conditional_variance(X, f) for part, f in self._split(F)], -1)
+        return tf.concat(
+            [part.conditional_variance(self._inputs(part, X), f) for part, f in self._split(F)], -1
+        )
 
     def _predict_mean_and_var(
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType
     ) -> MeanAndVariance:
-        moments = [part.predict_mean_and_var(X, m, v) for part, m, v in self._split(Fmu, Fvar)]
+        moments = [
+            part.predict_mean_and_var(self._inputs(part, X), m, v)
+            for part, m, v in self._split(Fmu, Fvar)
+        ]
         means, variances = zip(*moments)
         return tf.concat(means, -1), tf.concat(variances, -1)
 
@@ -129,11 +144,8 @@ def reading_last(likelihood: Likelihood) -> Likelihood:
         return likelihood
     for place, d in enumerate(naming, -len(naming)):
         parts[d] = sketch(type(parts[d]), **attributes(parts[d]) | {"column": place})
-    return (
-        sketch(type(likelihood), **attributes(likelihood) | {"likelihoods": parts})
-        if mixed
-        else parts[0]
-    )
+    changes = {"likelihoods": parts, "trailing": len(naming)}
+    return sketch(type(likelihood), **attributes(likelihood) | changes) if mixed else parts[0]
 
 
 def targets_in(likelihood: Likelihood | None) -> list[Targets]:

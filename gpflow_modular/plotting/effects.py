@@ -45,7 +45,7 @@ def plot_effect(
         grid = np.array(contrast.column.codes)
     else:
         grid = distinct if len(distinct) == 2 else np.linspace(distinct[0], distinct[-1], 60)
-    contrast.cells = contrast.cells[:: -(-len(values) // policy.PLOTTED_EFFECT_ROWS)]
+    contrast.cells = contrast.cells[:: -(-len(values) * len(grid) // policy.PLOTTED_EFFECT_ROWS)]
     start = grid[0] if labels or len(grid) == 2 else None
     estimate, _, lower, upper = np.transpose(
         [contrast.between(start, x, level)[names.index(output)] for x in grid]

@@ -23,6 +23,7 @@ _RETIRED = (
     "q is not finite. If fit has changed the meta-GP's form since this function or posterior was "
     "made, make it again"
 )
+_STALE = "The model was trained after this posterior was made. Make it again, or update_cache()"
 
 
 class ModularPosterior(posteriors.BasePosterior):
@@ -85,7 +86,8 @@ class ModularPosterior(posteriors.BasePosterior):
     @do_not_convert
     def _precompute(self) -> tuple[posteriors.PrecomputedValue, ...]:
         parts = map(tf.stack, zip(*(latent.turned(TENSORFLOW)[2:] for latent in self.latents())))
-        return tuple(posteriors.PrecomputedValue(t, (False,) * t.shape.rank) for t in parts)
+        cached = tf.convert_to_tensor(self.q_mu), *parts
+        return tuple(posteriors.PrecomputedValue(t, (False,) * t.shape.rank) for t in cached)
 
     @do_not_convert
     def _conditional_fused(
@@ -102,7 +104,11 @@ class ModularPosterior(posteriors.BasePosterior):
         full_output_cov: bool = False,
     ) -> MeanAndVariance:
         points = enumerate(inducing_inputs(self.X_data, self.q_mu.shape[1]))
-        factors = [[tf.convert_to_tensor(Z), *(part[q] for part in cache)] for q, Z in points]
+        # The kernel is read as it is now, and with older factors it would give nonsense.
+        with tf.control_dependencies(
+            [tf.debugging.Assert(tf.reduce_all(cache[0] == self.q_mu), [_STALE])]
+        ):
+            factors = [[tf.identity(Z), *(part[q] for part in cache[1:])] for q, Z in points]
         return self.graph(factors)(Xnew, full_cov, full_output_cov)
 
 

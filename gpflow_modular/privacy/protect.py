@@ -157,10 +157,14 @@ def move_off_rows(
     if reader:
         (blends,), (nudge[bad],) = reader.surroundings(Z[None, bad])
         Z[bad] = np.where(free, blends, Z[bad])
+    # Each column's draws go with its values, so that the order of the columns does not matter.
+    turn = np.argsort(np.argsort(np.arange(len(X)) @ in_sds(X, X)[0]))
     for attempt in range(20):
         # Dense rows leave few gaps, so each look at them tries many nudges, the smallest first.
         sizes = np.linspace(0 if reader else 1, 1 + min(attempt, 1), 16)[:, None, None]
-        tries = Z[bad] + free * nudge[bad] * sizes * random.normal(size=(16, *Z[bad].shape))
+        tries = (
+            Z[bad] + free * nudge[bad] * sizes * random.normal(size=(16, *Z[bad].shape))[..., turn]
+        )
         faults = telling(np.concatenate(tries)).reshape(16, -1)
         Z[bad], left[bad] = tries[faults.argmin(0), np.arange(len(bad))], faults.min(0)
         # Where every nudge rounds to some row, the rows are so dense that this tells nothing.

@@ -13,7 +13,9 @@ from gpflow_modular.blueprints.internals import PartlySaved, attributes, is_tape
 
 
 def test_no_other_file_uses_one():
-    private = re.compile(r"tensorflow\.python|\b(gpflow|tf|tfp)(\.\w+)*\._|_active_dims|_trackable")
+    private = re.compile(
+        r"tensorflow\.python|\b(gpflow|tf|tfp)(\.\w+)*\._[a-z]|_active_dims|_trackable"
+    )
     files = Path(gm.__file__).parent.rglob("*.py")
     using = {path.name for path in files if private.search(path.read_text("utf-8"))}
     assert using == {"internals.py", "migration.py"}

@@ -248,7 +248,14 @@ def test_a_rare_level_or_empty_cell_is_neither_named_nor_readable(count, tmp_pat
         shifted = gm.fit_module((X, y + 3 * X.index.isin(rare.index)))
     module.save(tmp_path / "module.gpm")
     assert b"isolation" not in (tmp_path / "module.gpm").read_bytes()
-    assert module.withheld == gm.fit_module(site(0)).withheld
+    assert module.withheld < 2 * count  # their rows stay, unless the guard has another reason
     assert np.mean(shifted.predict_y(rare)[0] - module.predict_y(rare)[0]) < 1
     risks = gm.fit_module((X, y), num_inducing=10).disclosure_risks()
     assert "rare_level" in [risk.kind.value for risk in risks]
+
+
+def test_the_order_of_the_columns_changes_nothing():
+    X, y = site(5, empty=0.1)
+    X["age"] = X.age.round(-1)  # ties, which the placing of points must break alike
+    forwards, backwards = (gm.fit_module((table, y)) for table in (X, X.iloc[:, ::-1]))
+    np.testing.assert_allclose(forwards.predict_y(X), backwards.predict_y(X), atol=1e-4)

@@ -67,7 +67,8 @@ def test_columns_of_any_numeric_type_are_matched_by_name():
     assert module.columns == tuple(X.columns)
     shuffled = X.iloc[:, ::-1].assign(note="ignored")
     assert_same(module.predict_y(shuffled), module.predict_y(plain), 0)
-    assert_same(module.predict_y(plain), gm.fit_module((plain, y)).predict_y(plain), 1e-6)
+    numbers = gm.fit_module((X.astype({"floor": int}), y))  # a category is no number
+    assert_same(numbers.predict_y(plain), gm.fit_module((plain, y)).predict_y(plain), 1e-6)
 
 
 def entry_points(module):

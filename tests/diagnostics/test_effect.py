@@ -155,3 +155,28 @@ def test_date_labels_do_not_overlap(step):
         boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
         assert len(boxes) > 1 and all(left.x1 < right.x0 for left, right in zip(boxes, boxes[1:]))
     plt.close("all")
+
+
+def test_a_second_output_does_not_shrink_an_effect_or_its_interval():
+    table = study(1, sites=4).assign(y=np.random.default_rng(0).normal(size=160))
+    table["ill"] = table.age > 55
+    modules = [
+        gm.fit_module((part[COLUMNS], part[output]))
+        for output in ("y", "ill")
+        for _, part in table.groupby("site")
+    ]
+    alone, beside = (
+        gm.MetaGP(some).fit().effect(table, "arm", ["control", "drug"]).loc["y"]
+        for some in (modules[:4], modules)
+    )
+    np.testing.assert_allclose(beside, alone, atol=0.2 * alone.sd)
+
+
+def test_trials_with_known_errors_may_still_differ():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"dose": np.linspace(0, 1, 14), "sd": random.uniform(0.01, 0.3, 14)})
+    y = X.dose + random.normal(0, 0.4, 14) + random.normal(0, X.sd)
+    options = {"likelihood": gm.likelihoods.KnownNoise("sd"), "allow_disclosure": True}
+    meta = gm.MetaGP(gm.fit_modules([(X[k : k + 1], y[k : k + 1]) for k in range(14)], **options))
+    found = meta.fit().effect(X, "dose", [0, 1]).iloc[0]
+    assert found.lower < 1 < found.upper and found.sd > 0.25

@@ -79,9 +79,17 @@ def test_an_optimiser_on_earlier_variables_trains_the_model_or_fails(unlike, dev
         gpflow.optimizers.Scipy().minimize(loss, variables, options={"maxiter": 5})
 
     if deviating:
-        with pytest.raises(ValueError, match="unconnected|not used"):
+        with pytest.raises(ValueError, match="not connected"):
             optimise()
     else:
         optimise()
         assert float(loss()) < before - 1
     assert np.isfinite(meta.predict_y(GRID)).all()
+
+
+def test_a_posterior_from_before_a_fit_is_refused(unlike):
+    meta = gm.MetaGP(unlike)
+    posterior = meta.posterior()
+    meta.fit()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="trained after"):
+        posterior.predict_f(line(0, 4, 3))

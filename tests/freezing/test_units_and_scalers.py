@@ -60,10 +60,11 @@ def test_times_fit_as_seconds_from_zero_do(clock):
     assert_same(module.predict_y(1.8e9 + new), module.predict_y(clock(new)), 0)
 
 
-def test_a_missing_time_is_named():
-    X = pd.DataFrame({"at": naive(np.arange(30))}).mask(lambda X: X.shift(-1).isna())
+def test_a_missing_time_is_named_by_a_model_that_met_none():
+    X = pd.DataFrame({"at": naive(np.arange(30))})
+    module = gm.fit_module((X, np.arange(30)))
     with pytest.raises(gm.DataError, match="column 'at', row 29"):
-        gm.fit_module((X, np.arange(30)))
+        module.predict(X.mask(X.shift(-1).isna()))
 
 
 def test_sites_that_standardised_on_their_own_merge_in_raw_units():

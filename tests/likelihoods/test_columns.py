@@ -158,3 +158,15 @@ def test_counts_above_the_trials_are_refused():
         gm.fit_module((X, X.n + 1), likelihood=Binomial("n"))
     with pytest.raises(gm.DataError, match="whole numbers"):
         gm.fit_module((X.assign(n=X.n + 0.5), y), likelihood=Binomial("n"))
+
+
+def test_a_column_of_one_output_is_hidden_from_another_outputs_noise():
+    random, modules = np.random.default_rng(0), []
+    for k, noise in enumerate([0.1, 1.0]):
+        X = pd.DataFrame({"x": random.uniform(k, k + 1, 60), "years": random.uniform(1, 3, 60)})
+        counts = {"likelihood": gm.likelihoods.Poisson(exposure="years"), "output": "falls"}
+        modules.append(gm.fit_module((X[["x"]], random.normal(X.x, noise)), output="weight"))
+        modules.append(gm.fit_module((X, random.poisson(X.years)), **counts))
+    meta = gm.MetaGP(modules)
+    traced = tf.function(meta.predict_y)(tf.constant(X.to_numpy()))
+    np.testing.assert_allclose(traced, meta.predict_y(X), rtol=1e-6)

@@ -11,7 +11,7 @@ import gpflow_modular as gm
 
 
 @gm.register
-class Rayleigh(gm.likelihoods.Family, gpflow.likelihoods.ScalarLikelihood):
+class WindSpeed(gm.likelihoods.Family, gpflow.likelihoods.ScalarLikelihood):
     """With mean `exp f`."""
 
     support, link = "positive", "log"
@@ -26,7 +26,7 @@ class Rayleigh(gm.likelihoods.Family, gpflow.likelihoods.ScalarLikelihood):
         return (4 / np.pi - 1) * tf.exp(2 * F)
 
 
-class RayleighWithCdf(Rayleigh):
+class WindSpeedWithCdf(WindSpeed):
     def cdf(self, X, y, mean, variance):
         return -special.expm1(-np.pi / 4 * (y / mean) ** 2)
 
@@ -51,20 +51,20 @@ def speeds(seed):
 
 
 def test_its_link_starts_it_in_any_units_and_its_file_loads(tmp_path):
-    meta = gm.MetaGP(gm.fit_modules([speeds(0), speeds(1)], likelihood=Rayleigh())).fit()
+    meta = gm.MetaGP(gm.fit_modules([speeds(0), speeds(1)], likelihood=WindSpeed())).fit()
     np.testing.assert_allclose(meta.predict_y(GRID)[0], 1e6 * np.exp(np.sin(2 * GRID)), rtol=0.25)
     meta.save(tmp_path / "meta.gpm")
     assert_same(gm.load(tmp_path / "meta.gpm"), meta)
 
 
 def test_its_support_is_checked():
-    with pytest.raises(gm.DataError, match="Rayleigh likelihood must be above 0"):
-        gm.fit_module(rows(50), likelihood=Rayleigh())
+    with pytest.raises(gm.DataError, match="WindSpeed likelihood must be above 0"):
+        gm.fit_module(rows(50), likelihood=WindSpeed())
     with pytest.raises(gm.ArgumentError, match="support of Odd must be one of"):
-        gm.fit_module(rows(50), likelihood=type("Odd", (Rayleigh,), {"support": "even"})())
+        gm.fit_module(rows(50), likelihood=type("Odd", (WindSpeed,), {"support": "even"})())
 
 
-@pytest.mark.parametrize("likelihood, error", [(RayleighWithCdf, 1e-4), (Rayleigh, 5e-3)])
+@pytest.mark.parametrize("likelihood, error", [(WindSpeedWithCdf, 1e-4), (WindSpeed, 5e-3)])
 def test_its_interval_is_exact_with_a_cdf_and_close_without(likelihood, error):
     module = gm.fit_module(speeds(0), likelihood=likelihood())
     table, (mean, var) = module.predict(GRID), module.predict_f(GRID)
@@ -81,4 +81,4 @@ def test_it_merges_with_likelihoods_of_its_link_alone():
     )
     assert len(gm.MetaGP([gaussian, robust]).modules) == 2
     with pytest.raises(gm.IncompatibleModulesError, match="log link"):
-        gm.MetaGP([gaussian, gm.fit_module(speeds(0), likelihood=Rayleigh())])
+        gm.MetaGP([gaussian, gm.fit_module(speeds(0), likelihood=WindSpeed())])

@@ -117,9 +117,10 @@ def test_minibatches_with_holes_average_to_the_full_bound():
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_bad_input_is_named_by_column_and_row(value):
     X = pd.DataFrame(rows(50, inputs=2)[0], columns=["east", "north"])
+    module = gm.fit_module((X, np.ones(50)))
     X.loc[17, "north"] = value
     with pytest.raises(gm.DataError, match=r"(?s)(?=.*north)(?=.*17)"):
-        gm.fit_module((X, np.ones(50)))
+        module.predict(X) if np.isnan(value) else gm.fit_module((X, np.ones(50)))
 
 
 def unrelated(X):

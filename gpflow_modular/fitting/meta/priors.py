@@ -7,7 +7,7 @@ import numpy as np
 from ... import policy
 from ...aliases import Array
 from ...core.coordinates import Hint, Hints
-from ...core.covariance import Stationary, stationary_part
+from ...core.covariance import Sloped, Stationary, stationary_part
 from ...core.spec import Spec
 from ...core.traced import Values
 from ..starts.sizing import LIKE_LENGTHSCALES, Created, hints_for, sized
@@ -49,7 +49,9 @@ def meta_hints(plan: Plan, gp: Spec, survey: Survey, broad: bool = False) -> Hin
         J, Q = gp.values[structure.mixing].shape
         sd = np.sqrt(sizes.variance[0])
         unit = sd[:, None] / sd[np.arange(Q) % J]
-        hints[structure.mixing] = Hint(0.3 * unit, 0 * unit, unit)
+        # A function's weight on its own latent would scale the prior of its slopes, which is held.
+        free = ~(np.eye(J, Q, dtype=bool) & [isinstance(c, Sloped) for c in structure.covariances])
+        hints[structure.mixing] = Hint(0.3 * unit * free, 0 * unit, unit)
     return hints
 
 

@@ -254,7 +254,7 @@ def _fit_job(job: Job, recipe: Recipe, on_done: Callable[[int], object] = int) -
             return fit(parts[::2]) + fit(parts[1::2])  # find the part that is to blame
 
     if recipe.privacy:
-        return [_private(*label, data, recipe) for label, data in zip(job[0], job[1:])]
+        return [_private(key, name, data, recipe) for (key, name), data in zip(job[0], job[1:])]
     parts, outcomes = _screen(job, recipe)
     for finished in each(fit, batches(recipe, parts)):
         outcomes += finished

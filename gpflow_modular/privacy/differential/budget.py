@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ class Privacy:
     bounds: dict[str | int, Bound]
 
     def __init__(
-        self, epsilon: float, delta: float, bounds: Mapping[Hashable, object] | None = None
+        self, epsilon: float, delta: float, bounds: Mapping[Any, object] | None = None
     ) -> None:
         if not (_is_number(epsilon) and 0 < epsilon < math.inf):
             raise ArgumentError(f"epsilon must be a number above 0, such as 1.0, not {epsilon!r}.")

@@ -53,14 +53,13 @@ def readings(
     size = np.clip(policy.POINTS_A_FEATURE * len(pool.kept), *policy.PRIVATE_POINTS)
     cells, Z = pool.margins.points(size if pool.is_heard else 1, columns)
     everything = releases[0].basis.features(cells)
-    features, weights = everything[:, pool.kept], row_weights(everything)
-    if policy.STIFF: weights = matched(features, weights, pool.A, pool.noise)
-    weighed = features.T * weights / weights.sum()
-    gram = weighed @ features
+    features = everything[:, pool.kept]
+    weighed = features.T * matched(features, row_weights(everything), pool.A, pool.noise)
+    gram = weighed @ features + policy.FAINT_SHARE * pool.noise * np.eye(len(pool.kept))
     # What the mean target at the points makes of each direction of `w`.
-    seen = pool.directions.T @ np.linalg.solve(gram + policy.RIDGE * pool.noise / weights.sum() * np.eye(len(gram)) + 1e-9 * np.eye(len(gram)), weighed)
+    seen = pool.directions.T @ np.linalg.solve(gram, weighed)
     if link is None:
-        slope, offset = 1 / target.half, -target.middle / target.half
+        slope, offset = np.array([[1], [-target.middle]]) / target.half
         moments = [target.middle + target.half * pool.mean, target.half**2 * pool.explained]
     else:
         f, slope, offset = _tangent(
@@ -88,7 +87,7 @@ class _Pool:
         weights /= weights.max()
         self.shares = weights * self.rows / (weights @ self.rows)
         self.parts = [weight * release.sums for weight, release in zip(weights, releases)]
-        sums, noise = np.sum(self.parts, 0), np.linalg.norm(weights * noises)
+        sums, noise = np.sum(self.parts, 0), float(np.linalg.norm(weights * noises))
         self.margins = Margins(basis, sums[:-1, :-1], noise)
 
         kept = np.diag(sums)[:-1] > policy.CLEAR_FEATURE * noise

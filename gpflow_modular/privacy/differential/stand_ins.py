@@ -13,20 +13,20 @@ from .axes import Levels, Range
 from .basis import Basis, contrasts
 
 
-def is_wide(count: int) -> Array:
-    return np.arange(count) >= count * (1 - policy.WIDE_SHARE)
-
-
 def matched(features: Array, weights: Array, sums: Array, noise: float) -> Array:
-    """Weights near these, with which the points' own sums are the rows'."""
-    weights = weights * np.where(is_wide(len(weights)), 0.2, 1)
+    """Weights near these, with which the points' own sums are the rows', to within the noise."""
+    weights = weights * np.where(_is_wide(len(weights)), policy.WIDE_WEIGHT, 1)
     weights = weights / (weights @ features[:, 0] ** 2) * max(sums[0, 0], noise)
     scaled = features * np.sqrt(weights / noise)[:, None]
-    gram = (scaled @ scaled.T) ** 2 / 2 + np.eye(len(weights)) * policy.STIFF
-    pull = np.sum(scaled @ sums * scaled, 1) / noise / 2 + policy.STIFF
-    root = np.linalg.cholesky(gram)
+    # Least squares for a factor on each weight, under a prior of 1 ± 1.
+    root = np.linalg.cholesky((scaled @ scaled.T) ** 2 / 2 + np.eye(len(weights)))
+    pull = np.sum(scaled @ sums * scaled, 1) / noise / 2 + 1
     factors = optimize.nnls(root.T, np.linalg.solve(root, pull), maxiter=100 * len(pull))[0]
     return weights * np.maximum(factors, 1e-3)
+
+
+def _is_wide(count: int) -> Array:
+    return np.arange(count) >= count * (1 - policy.WIDE_SHARE)
 
 
 class Margins:
@@ -95,7 +95,9 @@ class Margins:
         strengths, directions = np.linalg.eigh(correlation)
         root = directions * np.sqrt(np.maximum(strengths, 1e-3)) @ directions.T
         ranks = special.ndtr(special.ndtri(draws) @ root / np.linalg.norm(root, axis=0))
-        variance = np.minimum(np.where(is_wide(len(draws))[:, None], policy.WIDE, 1) * variance, most)
+        variance = np.minimum(
+            np.where(_is_wide(len(draws))[:, None], policy.WIDE_VARIANCE, 1) * variance, most
+        )
         size = ((1 - mean**2) / variance - 1) / 2
         values = 2 * special.betaincinv(size * (1 + mean), size * (1 - mean), ranks) - 1
         axes = (self.basis.axes[c] for c in numbers)
