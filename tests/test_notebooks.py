@@ -92,11 +92,17 @@ def test_study(run):
     assert 0.3 < rural < urban - 0.08 < 0.7
 
 
+def test_private(run):
+    found = run("10_private")
+    errors, plain = found["errors"], found["not_private"]
+    assert min(errors[1]) < 1.04 * plain and max(errors[10]) < min(errors[0.03])
+
+
 @pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
 def test_each_is_a_notebook_that_is_tested_and_listed(path):
     notebook = jupytext.read(path)
     assert notebook.metadata.kernelspec.name == "python3"
     assert [cell.cell_type for cell in notebook.cells[:2]] == ["markdown", "code"]
-    assert f"test_{path.stem[2:]}" in globals()
+    assert f"test_{path.stem.partition('_')[2]}" in globals()
     index = (NOTEBOOKS / "README.md").read_text("utf-8")
     assert f"({path.name})" in index and f"(figures/{path.stem}.png)" in index

@@ -159,14 +159,14 @@ def test_date_labels_do_not_overlap(step):
 
 def test_a_second_output_does_not_shrink_an_effect_or_its_interval():
     table = study(1, sites=4).assign(y=np.random.default_rng(0).normal(size=160))
-    table["ill"] = table.age > 55
+    table = table.assign(pain=table.y, ill=table.age > 55)
     modules = [
         gm.fit_module((part[COLUMNS], part[output]))
-        for output in ("y", "ill")
+        for output in ("pain", "ill")
         for _, part in table.groupby("site")
     ]
     alone, beside = (
-        gm.MetaGP(some).fit().effect(table, "arm", ["control", "drug"]).loc["y"]
+        gm.MetaGP(some).fit().effect(table, "arm", ["control", "drug"]).loc["pain"]
         for some in (modules[:4], modules)
     )
     np.testing.assert_allclose(beside, alone, atol=0.2 * alone.sd)

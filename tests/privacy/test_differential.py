@@ -141,10 +141,12 @@ def test_a_file_depends_on_the_rows_only_through_the_noisy_sums(monkeypatch, tmp
     unrelated = X.assign(ward="isolation", age=["?", 1e9, *X.age[2:]]), y * 1e6
     for name, data in ("a", site(0)), ("b", unrelated), ("c", (X[:0], y[:0])):
         gm.fit_module(data, privacy=budget()).save(tmp_path / name)
-    # The keys of a header come in any order.
+    # The keys of a header come in any order, which its checksum follows.
     files = [path.read_bytes() for path in tmp_path.iterdir()]
     ends = [8 + int.from_bytes(file[:8], "little") for file in files]
     a, b, c = ((json.loads(file[8:end]), file[end:]) for file, end in zip(files, ends))
+    for header, _ in a, b, c:
+        del header["__metadata__"]["checksum"]
     assert a == b == c
 
 
