@@ -257,10 +257,15 @@ def simulated(options):
             )
             results[name].append([*(low < truth < high for low, high in ends), *map(np.ptp, ends)])
     for name, level in ("arm", "row"), ("policy", "site"):
-        ours, theirs, width, other = np.nanmean(results[name], 0)
-        case = f"{count} simulated studies, a {level}-level effect; mixed model"
-        show(case, "95% covers", ours, theirs, None, "0.92 to 0.98", 0.92 <= ours <= 0.98)
-        show("", "width", width, other, None, "≤ 1.2×", width <= 1.2 * other)
+        covered, theirs, width, other = np.transpose(results[name])
+        ours, case = (
+            covered.mean(),
+            f"{count} simulated studies, a {level}-level effect; mixed model",
+        )
+        show(case, "95% covers", ours, theirs.mean(), None, "0.92 to 0.98", 0.92 <= ours <= 0.98)
+        # The mixed model's interval is now and then not finite, or vast.
+        width, other = np.median(width), np.nanmedian(other)
+        show("", "median width", width, other, None, "≤ 1.2×", width <= 1.2 * other)
 
 
 if __name__ == "__main__":

@@ -197,7 +197,7 @@ MOST_WITHHELD = 0.05
 # sums mean, so a change to them is a change of the format.
 
 # The sizes of the constant, of a category's contrasts and of the target, beside the slopes' 1.
-CONSTANT_SIZE, CONTRAST_SIZE, TARGET_SIZE = 0.3, 0.55, 0.5
+CONSTANT_SIZE, CONTRAST_SIZE, TARGET_SIZE = 0.3, 0.8, 0.5
 # The number of curved features, their size at degree 1, and the power by which that falls. Those in
 # two columns have this share of it, over the number of columns.
 CURVES, CURVE_SIZE, CURVE_DECAY, INTERACTION = 40, 1.3, 1.3, 0.5

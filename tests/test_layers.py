@@ -9,7 +9,17 @@ import gpflow_modular
 
 ROOT = Path(gpflow_modular.__file__).parent
 ORDER = [
-    *("errors", "aliases", "policy", "display", "blueprints", "data", "likelihoods", "core"),
+    *(
+        "errors",
+        "aliases",
+        "policy",
+        "display",
+        "numerics",
+        "blueprints",
+        "data",
+        "likelihoods",
+        "core",
+    ),
     *("deviations", "privacy", "prediction", "files", "evidence", "freezing", "fitting"),
     *("diagnostics", "models", "metrics", "plotting", "__init__"),
 ]

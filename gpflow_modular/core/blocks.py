@@ -16,9 +16,9 @@ from gpflow.likelihoods import Likelihood
 from .. import policy
 from ..aliases import Array
 from ..blueprints.tree import slots_of
+from ..numerics.linalg import T
 from . import traced
 from .covariance import Covariance, Pull
-from .linalg import T
 from .site import Site, alike_in_size
 from .structure import Output, Structure
 from .traced import Gradients, Values, accumulate

@@ -13,8 +13,8 @@ import numpy as np
 
 from .. import policy
 from ..aliases import Array
+from ..numerics.linalg import T, diagonal
 from .blocks import Block, Factors
-from .linalg import T, diagonal
 from .posterior import Posterior
 from .prior import Prior
 from .projection import Passes, Projection, project

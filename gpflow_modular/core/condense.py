@@ -11,11 +11,11 @@ from gpflow.likelihoods import Likelihood
 from .. import policy
 from ..aliases import Array
 from ..data.inputs import spread
+from ..numerics.linalg import T, cholesky, diagonal, invert_lower
 from . import traced
 from .blocks import Block, Factors, RowBlock, SiteBlock
 from .bound import reducers, score
 from .covariance import closeness, matern12
-from .linalg import T, cholesky, diagonal, invert_lower
 from .posterior import Posterior
 from .prior import Prior
 from .projection import Passes, Projection, project

@@ -14,9 +14,9 @@ from gpflow.functions import Function
 from gpflow.kernels import Kernel
 
 from ..aliases import Array, Numbers
+from ..numerics.ops import NUMPY, TENSORFLOW, Ops
 from .covariance import Covariance
 from .kernels import covariance, latent_kernels, mixing_weights
-from .ops import NUMPY, TENSORFLOW, Ops
 from .posterior import Posterior
 from .prior import Prior
 from .site import Site

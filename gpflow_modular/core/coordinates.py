@@ -11,7 +11,7 @@ from scipy.special import expit
 from ..aliases import Array
 from ..blueprints.build import bind
 from ..blueprints.tree import Node, Slot, Tree, slots_of
-from .linalg import T
+from ..numerics.linalg import T
 from .traced import Gradients, Values
 
 

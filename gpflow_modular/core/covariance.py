@@ -15,9 +15,9 @@ from ..aliases import Array
 from ..blueprints.build import bind
 from ..blueprints.tree import Node
 from ..errors import UnsupportedModelError
+from ..numerics.linalg import T
 from . import traced
 from .kernels import SlopedMatern52, covariance
-from .linalg import T
 from .traced import Gradients, Values
 
 Pull = Callable[[Array], Gradients]

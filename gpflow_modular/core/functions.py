@@ -8,8 +8,8 @@ from gpflow.functions import Function, MeanFunction
 
 from ..aliases import Numbers
 from ..blueprints.internals import PartlySaved
+from ..numerics.ops import TENSORFLOW, Ops
 from .neighbours import Neighbourhood, shares_in_tensorflow
-from .ops import TENSORFLOW, Ops
 
 # The rows of a patch that only fills a `LocalNoise` up to its size.
 UNUSED_ROWS = 1e-300

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from .. import policy
 from ..aliases import Array, Numbers
 from ..data.inputs import spread
-from .ops import TENSORFLOW, Ops
+from ..numerics.ops import TENSORFLOW, Ops
 
 # TensorFlow has no tree, so it searches runs of this many points by their bounding boxes.
 _RUN = 64

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..aliases import Array
-from .linalg import T, diagonal
+from ..numerics.linalg import T, diagonal
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from ..aliases import Array
+from ..numerics.linalg import cholesky, diagonal, invert_lower
 from .covariance import INPUT
-from .linalg import cholesky, diagonal, invert_lower
 from .spec import Spec
 from .structure import Structure
 from .traced import Gradients, Values, accumulate

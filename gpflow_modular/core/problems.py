@@ -6,11 +6,11 @@ import numpy as np
 
 from .. import policy
 from ..aliases import Array
+from ..numerics.threads import each
 from .blocks import Block
 from .bound import Memory, Solution, solve
 from .prior import Prior
 from .structure import Structure
-from .threads import each
 from .traced import Gradients, Values
 
 Accept = Callable[[Array], None]

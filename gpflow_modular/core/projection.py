@@ -7,13 +7,13 @@ import numpy as np
 
 from .. import policy
 from ..aliases import Array
+from ..numerics.linalg import T
+from ..numerics.threads import each
 from .blocks import Block, Factors
 from .covariance import INPUT
-from .linalg import T
 from .posterior import Posterior
 from .prior import Prior
 from .statistics import Statistics
-from .threads import each
 from .traced import Gradients, accumulate
 
 

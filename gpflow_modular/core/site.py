@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import policy
 from ..aliases import Array
-from .linalg import padded_size
+from ..numerics.linalg import padded_size
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..aliases import Array
-from .linalg import T, inverse_root
+from ..numerics.linalg import T, inverse_root
 from .posterior import Posterior
 from .prior import Prior
 from .traced import accumulate

@@ -19,12 +19,12 @@ from ..likelihoods.family import Family, function_count
 from ..likelihoods.heterogeneous import output_likelihoods
 from ..likelihoods.levels import level_at
 from ..likelihoods.stock import family_of, targets_of
+from ..numerics.linalg import T
+from ..numerics.ops import NUMPY
 from .covariance import PROFILES, Covariance, Pull, Sloped, Stationary, Traced, evaluate
 from .cycles import Seasons
 from .functions import UNUSED_ROWS, LocalNoise, local_noise
 from .kernels import SlopedMatern52
-from .linalg import T
-from .ops import NUMPY
 from .seasonal import Seasonal
 from .traced import Gradients, Values
 

@@ -1,8 +1,9 @@
 """One column of numbers, booleans, times or durations as floats."""
 
 from contextlib import suppress
-from datetime import datetime, timedelta
-from typing import Any
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -57,13 +58,15 @@ def as_numbers(column: Array | pd.Series, what: str) -> Array:
     return column.to_numpy(float, na_value=np.nan)
 
 
-def cell_number(cell: Any) -> float:
+def cell_number(cell: object) -> float:
     """Any one cell as a number or a time, or else NaN. A time as text must be in ISO form."""
-    if not isinstance(cell, np.datetime64 | np.timedelta64):
-        with suppress(TypeError, ValueError, OverflowError):
+    with suppress(ValueError, OverflowError):
+        if isinstance(cell, date | timedelta | np.datetime64 | np.timedelta64 | pd.Period):
+            return _cell_seconds(cell)
+        if isinstance(cell, Real | Decimal | np.bool_ | str):
             return float(cell)
-    with suppress(TypeError, ValueError, OverflowError):
-        return _cell_seconds(datetime.fromisoformat(cell) if isinstance(cell, str) else cell)
+    with suppress(ValueError, OverflowError):
+        return _cell_seconds(datetime.fromisoformat(cell)) if isinstance(cell, str) else np.nan
     return np.nan
 
 

@@ -128,16 +128,23 @@ def read_data(
 def raw_columns(data: object) -> tuple[dict[ColumnKey, RawColumn], str | None, RawColumn]:
     """The inputs by name or position, and the one target with any name. No cell is looked at."""
     try:
-        ((_, inputs, targets),) = _pairs(data, None)
+        ((_, inputs, targets),) = _pairs(_with_lists_untyped(data), None)
         ((label, y),) = targets.items()
         columns = split_columns(inputs)
-    except ValueError:  # whose message may quote a cell or count the rows
+    except (ValueError, TypeError):  # whose message may quote a cell or count the rows
         raise DataError(
             "A private module needs data=(X, y): a table whose columns have distinct names, and "
             "one column of targets with the same rows in the same order. For several outputs, "
             "make a module of each, and add up their budgets."
         ) from None
     return columns, label if isinstance(label, str) else None, y
+
+
+def _with_lists_untyped(data: Any) -> object:
+    """NumPy would give a list the type of its oddest cell."""
+    if isinstance(data, Mapping):
+        return {key: _with_lists_untyped(pair) for key, pair in data.items()}
+    return [np.array(part, object) if isinstance(part, list | tuple) else part for part in data]
 
 
 def _pairs(

@@ -11,6 +11,10 @@ from .inputs import learn_columns, spread, standardise
 from .tables import Table, as_table, check_alignment
 
 
+class Regions(dict[str, Pair]):
+    """Parts whose borders were read off the rows."""
+
+
 def partition(data: Pair, *, rows: int | None = None) -> dict[str, Pair]:
     """`(X, y)` as named parts of about equal size, each a box of the inputs, for `fit_modules`.
 
@@ -32,10 +36,10 @@ def partition(data: Pair, *, rows: int | None = None) -> dict[str, Pair]:
     count = -(-len(points) // (rows or policy.PART_ROWS))
     boxes = halved(standardise(points, points.min(0), spread(points)), count)
     digits = len(str(count - 1))
-    return {
-        f"region {k:0{digits}}": (X.take(box, axis=0), y.take(box, axis=0))
+    return Regions(
+        (f"region {k:0{digits}}", (X.take(box, axis=0), y.take(box, axis=0)))
         for k, box in enumerate(map(np.sort, boxes))
-    }
+    )
 
 
 def halved(points: Array, count: int) -> list[Array]:

@@ -14,14 +14,14 @@ from ..aliases import Array
 from ..core.blocks import block_length
 from ..core.conditional import Conditional
 from ..core.covariance import INPUT
-from ..core.linalg import T, diagonal
-from ..core.ops import NUMPY
 from ..core.posterior import Posterior
 from ..core.prior import Prior
 from ..core.projection import Passes
 from ..core.site import alike_in_size
 from ..core.statistics import Statistics
 from ..core.traced import Gradients, accumulate
+from ..numerics.linalg import T, diagonal
+from ..numerics.ops import NUMPY
 from .formulas import NUGGET, own_covariance, rough_rates, squared_gaps, whitened
 from .model import Deviations, Spread
 from .witness import Stack

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .. import policy
 from ..aliases import Numbers
 from ..core.conditional import SharedFunction
-from ..core.ops import Ops
+from ..numerics.ops import Ops
 from .model import Deviations, Spread
 from .witness import OwnKernel, Stack
 

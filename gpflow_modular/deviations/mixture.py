@@ -11,9 +11,9 @@ from ..aliases import Array, Numbers
 from ..core.blocks import block_length
 from ..core.conditional import SharedFunction
 from ..core.neighbours import Shares, shares
-from ..core.ops import NUMPY
 from ..core.site import alike_in_size
-from ..core.threads import each
+from ..numerics.ops import NUMPY
+from ..numerics.threads import each
 from .formulas import Conditioned, at_new_site, at_site, condition, interpolator
 from .model import Deviations
 from .witness import Stack

@@ -7,7 +7,7 @@ from scipy import special
 
 from .. import policy
 from ..aliases import Array
-from ..core.linalg import T, diagonal
+from ..numerics.linalg import T, diagonal
 
 # Scores are kept above the tail that a float can tell from 1.
 _NEAR_ONE = 1 - 1e-15

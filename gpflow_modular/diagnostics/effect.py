@@ -11,14 +11,14 @@ from scipy import special
 from .. import policy
 from ..aliases import Array, Inputs
 from ..core.conditional import SharedFunction
-from ..core.linalg import T
-from ..core.ops import NUMPY
 from ..data.columns import ColumnKey, Columns
 from ..data.inputs import read_cells, spread, standardise
 from ..data.tables import Table
 from ..deviations.bound import panels_of
 from ..deviations.formulas import Conditioned, condition
 from ..errors import ArgumentError, DataError, check_level, listing
+from ..numerics.linalg import T
+from ..numerics.ops import NUMPY
 from ..prediction.gaps import Gaps
 from ..prediction.snapshot import Snapshot
 

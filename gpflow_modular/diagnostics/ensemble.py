@@ -5,12 +5,12 @@ from typing import Literal
 import numpy as np
 
 from ..aliases import Array, Inputs
-from ..core.ops import NUMPY
-from ..core.threads import computing
 from ..data.inputs import read_inputs
 from ..errors import ArgumentError, UnsupportedModelError
 from ..evidence.evidence import Evidence, Modules, as_modules
 from ..evidence.member import Member
+from ..numerics.ops import NUMPY
+from ..numerics.threads import computing
 from ..prediction.gaps import Gaps
 
 _METHODS = ("poe", "gpoe", "bcm", "rbcm")

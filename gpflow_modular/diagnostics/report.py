@@ -9,14 +9,14 @@ import pandas as pd
 from .. import policy
 from ..aliases import Array
 from ..core.conditional import Conditional
-from ..core.linalg import T, cholesky, diagonal, invert_lower
 from ..core.site import Site
-from ..core.threads import each
 from ..data.inputs import spread
 from ..deviations.formulas import condition
 from ..deviations.witness import Stack, Witness
 from ..evidence.evidence import Evidence
 from ..fitting.meta.levels import unresolved_shares
+from ..numerics.linalg import T, cholesky, diagonal, invert_lower
+from ..numerics.threads import each
 from ..prediction.snapshot import Snapshot
 from . import conflict
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from .. import policy
 from ..aliases import Array
-from ..core.linalg import T
 from ..core.prior import Prior
 from ..core.site import Site
 from ..data.inputs import standardise
+from ..numerics.linalg import T
 from ..privacy.standouts import five_nearest, gathered
 
 

@@ -12,7 +12,6 @@ from ..core.condense import Scatter, condense, matching_factors, site_constant
 from ..core.functions import LocalNoise, Selected, SiteNoise
 from ..core.kernels import latent_kernels, mixed
 from ..core.spec import Spec
-from ..core.threads import computing
 from ..data.align import Alignment, aligned
 from ..data.dataset import Dataset, for_training, read_data
 from ..errors import ArgumentError, DataError, IncompatibleModulesError, check_type, listing
@@ -21,6 +20,7 @@ from ..evidence.module import FrozenModule
 from ..freezing.assemble import Assembly, row_blocks
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.stock import targets_of
+from ..numerics.threads import computing
 from ..prediction.predictor import Predictor
 from ..prediction.snapshot import Snapshot
 from ..privacy.differential.budget import Privacy

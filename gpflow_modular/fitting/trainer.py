@@ -12,10 +12,10 @@ from .. import policy
 from ..aliases import Array
 from ..blueprints.tree import Tree
 from ..core.coordinates import Coordinates, Hints
-from ..core.lbfgs import maximise
 from ..core.problems import Accept, Bounds
 from ..core.traced import Values
 from ..errors import ConvergenceWarning
+from ..numerics.lbfgs import maximise
 
 
 @dataclass(frozen=True)

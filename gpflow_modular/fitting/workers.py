@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
-from ..core.threads import each
 from ..data.tables import is_lazy
 from ..errors import ArgumentError, DataError
+from ..numerics.threads import each
 
 if TYPE_CHECKING:
     from distributed import Client, Future

@@ -12,12 +12,12 @@ from ..core.bound import score, solve
 from ..core.condense import matching_factors, ratio_site, site_constant
 from ..core.projection import project
 from ..core.site import Site
-from ..core.threads import computing
 from ..data.dataset import Dataset, for_training, output_names, read_data
 from ..errors import ArgumentError, DataError, UnsupportedModelError
 from ..evidence.evidence import Evidence
 from ..evidence.module import FrozenModule, checked_name
 from ..likelihoods.stock import targets_of
+from ..numerics.threads import computing
 from ..prediction.snapshot import Snapshot
 from ..privacy.risks import UNCHECKED
 from .affine import ScalerLike

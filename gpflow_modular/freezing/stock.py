@@ -14,7 +14,6 @@ from ..blueprints.tree import Value, free
 from ..core.bound import solve
 from ..core.covariance import Stationary
 from ..core.kernels import ModularCoregionalization, check_mixing, mixing_weights
-from ..core.linalg import T, diagonal
 from ..core.posterior import Posterior
 from ..core.prior import Jitter, Prior
 from ..core.spec import Spec
@@ -27,6 +26,7 @@ from ..evidence.evidence import Evidence
 from ..likelihoods import HeterogeneousLikelihood
 from ..likelihoods.heterogeneous import check_likelihood, declared_outputs, targets_in
 from ..likelihoods.levels import check_levels, for_output, for_typical_row, level_shapes
+from ..numerics.linalg import T, diagonal
 from ..prediction.snapshot import Snapshot
 from .assemble import row_blocks
 from .proof import prove_copy

@@ -18,7 +18,6 @@ from ..aliases import Data, Inducing, Likelihoods
 from ..core.kernels import correlation, mixing_weights
 from ..core.prior import Prior
 from ..core.structure import inducing_inputs
-from ..core.threads import computing
 from ..data.columns import Columns
 from ..data.dataset import default_outputs
 from ..deviations.graph import DeviatingSites
@@ -32,6 +31,7 @@ from ..likelihoods.family import function_count
 from ..likelihoods.heterogeneous import declared_outputs, output_likelihoods, reading_last
 from ..likelihoods.levels import check_levels
 from ..likelihoods.ordinal import computable
+from ..numerics.threads import computing
 from ..prediction.graph import Graph
 from ..prediction.interface import ModularPosterior
 from ..prediction.predictor import Predictor

@@ -15,7 +15,6 @@ from ..aliases import Array, Inducing, Likelihoods
 from ..blueprints.blueprint import Blueprint
 from ..blueprints.describe import describe
 from ..core.seasonal import seasonal_form
-from ..core.threads import computing
 from ..data.align import aligned
 from ..data.columns import Columns
 from ..data.partition import halved
@@ -31,6 +30,7 @@ from ..fitting.options import check_parts, read_inducing
 from ..fitting.trainer import Trainer
 from ..fitting.workers import Workers
 from ..freezing.freeze import freeze_evidence
+from ..numerics.threads import computing
 from ..prediction.snapshot import Snapshot
 from .meta import MetaGP
 

@@ -14,7 +14,6 @@ from .. import policy
 from ..aliases import Data, Inducing, Inputs, Likelihoods
 from ..core.seasonal import seasonal_form
 from ..core.statistics import Statistics
-from ..core.threads import computing
 from ..data.align import Alignment
 from ..data.columns import ColumnKey
 from ..data.dataset import Dataset
@@ -31,6 +30,7 @@ from ..fitting.meta.set_up import set_up
 from ..freezing.freeze import freeze_rows
 from ..freezing.stock import Trained, read_model
 from ..likelihoods.heterogeneous import output_likelihoods
+from ..numerics.threads import computing
 from ..prediction.snapshot import Snapshot
 from .base import Notes
 from .bridge import Parts, inducing_for, inducing_points_at, q_parameters, with_defaults

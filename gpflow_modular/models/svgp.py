@@ -16,7 +16,6 @@ from ..blueprints.describe import describe
 from ..core.posterior import Posterior
 from ..core.prior import Prior
 from ..core.spec import Spec
-from ..core.threads import computing
 from ..data.dataset import Dataset, default_outputs, for_training, read_data
 from ..display import progress
 from ..errors import DataError, NumericalError, check_count
@@ -29,6 +28,7 @@ from ..fitting.trainer import Stage, Trainer
 from ..freezing.freeze import freeze, freeze_rows
 from ..freezing.stock import Trained, known_count, read_model
 from ..likelihoods.stock import targets_of
+from ..numerics.threads import computing
 from ..privacy.guard import guard
 from ..privacy.risks import UNCHECKED, Risk
 from .base import BaseSVGP, Notes

@@ -6,10 +6,10 @@ import numpy as np
 
 from .. import policy
 from ..aliases import Inputs
-from ..core.threads import computing
 from ..data.columns import ColumnKey
 from ..diagnostics.effect import Contrast
 from ..errors import ArgumentError, check_level
+from ..numerics.threads import computing
 from ..prediction.predictor import Predictor
 from .axes import along, as_text, axes_for, check_choice, holds_times, snapshot_of
 

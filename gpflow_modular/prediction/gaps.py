@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..aliases import Numbers
-from ..core.ops import Ops
+from ..numerics.ops import Ops
 
 
 class Gaps(NamedTuple):

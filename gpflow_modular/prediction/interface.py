@@ -11,11 +11,11 @@ from tensorflow.autograph.experimental import do_not_convert
 from ..aliases import Inputs
 from ..core.conditional import Conditional, Latent, TensorKernel
 from ..core.kernels import ModularCoregionalization, covariance, latent_kernels
-from ..core.ops import TENSORFLOW
 from ..core.structure import inducing_inputs
 from ..data.columns import Columns
 from ..data.inputs import read_tensor
 from ..deviations.graph import DeviatingSites
+from ..numerics.ops import TENSORFLOW
 from .graph import Graph
 from .tensors import CellReader
 

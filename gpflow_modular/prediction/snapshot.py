@@ -15,12 +15,10 @@ from ..core import traced
 from ..core.blocks import block_length
 from ..core.conditional import Conditional
 from ..core.functions import SiteNoise
-from ..core.ops import NUMPY
 from ..core.posterior import Posterior
 from ..core.prior import Jitter, Prior
 from ..core.spec import Spec
 from ..core.structure import Output, Structure
-from ..core.threads import computing, each
 from ..data.columns import Columns
 from ..data.inputs import read_inputs
 from ..data.tables import Table
@@ -34,6 +32,8 @@ from ..likelihoods.means import probability_quantiles, spread_of_mean
 from ..likelihoods.ordinal import computable
 from ..likelihoods.quantiles import normal_quantiles
 from ..likelihoods.stock import family_of, log_density
+from ..numerics.ops import NUMPY
+from ..numerics.threads import computing, each
 from .gaps import Gaps
 from .graph import Graph
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 from gpflow.base import MeanAndVariance, TensorType
 from gpflow.functions import Function
 
-from ..core.ops import TENSORFLOW
 from ..data.columns import ColumnKey, Columns
+from ..numerics.ops import TENSORFLOW
 from .gaps import Gaps
 
 

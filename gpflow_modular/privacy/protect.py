@@ -8,9 +8,9 @@ from scipy.spatial.distance import cdist
 
 from .. import policy
 from ..aliases import Array
-from ..core.linalg import T
 from ..data.dataset import Dataset, fewest_observed
 from ..data.inputs import standardise
+from ..numerics.linalg import T
 from .guard import by_group, exposing, far_groups, row_groups
 from .standouts import Reader, Repeats, in_sds, linear_leverage, usual_range
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from .. import policy
 from ..aliases import Array
-from ..core.linalg import T
 from ..data.inputs import spread
+from ..numerics.linalg import T
 
 # Distances in input sds that differ by less than this are equal, whatever units they came in.
 _TIE = 1e-6

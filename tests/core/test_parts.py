@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 
 from gpflow_modular.blueprints.tree import free
 from gpflow_modular.core.conditional import Conditional
-from gpflow_modular.core.lbfgs import maximise
-from gpflow_modular.core.linalg import cholesky, inverse_root, invert_lower
 from gpflow_modular.core.posterior import Posterior
 from gpflow_modular.core.prior import Prior
 from gpflow_modular.core.site import Site
 from gpflow_modular.core.spec import Spec
+from gpflow_modular.numerics.lbfgs import maximise
+from gpflow_modular.numerics.linalg import cholesky, inverse_root, invert_lower
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=20)
 generators = st.integers(0, 999).map(np.random.default_rng)

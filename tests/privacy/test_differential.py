@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import pickle
+from decimal import Decimal
 
 import gpflow
 import numpy as np
@@ -14,6 +15,7 @@ from scipy import special, stats
 
 import gpflow_modular as gm
 from gpflow_modular.privacy.differential import release
+from gpflow_modular.privacy.differential.axes import input_axis
 from gpflow_modular.privacy.differential.basis import Basis
 from gpflow_modular.privacy.differential.release import SENSITIVITY, exact_sums
 
@@ -107,6 +109,41 @@ def test_any_one_row_moves_the_sums_by_at_most_the_sensitivity(age, ward, seen, 
     more.loc[30] = pd.Series([age, ward, seen, score], list(more), object)
     change = sums_of(more[INPUTS], more.score) - sums_of(X, y)
     assert np.linalg.norm(change.astype(float)) <= SENSITIVITY
+
+
+ODD_CELLS = [
+    *(pd.Timestamp("2020-03-01 09:30"), np.timedelta64(3, "h"), 1j, b"Jos\xe9", "Jos\udce9"),
+    *(Decimal("sNaN"), pd.Interval(1, 2), [1, 2], np.ma.masked, pd.NaT, pd.NA, 10**400),
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("bound", [(0, 1e10), ["2020-01-01", "2020-01-02"], [1, 2, 3]])
+@pytest.mark.parametrize(
+    "column", [pd.Series([1, 2, 3]), pd.Series(pd.date_range("2020", periods=3))]
+)
+def test_an_odd_cell_changes_no_other_and_is_not_remarked_on(bound, column):
+    axis = input_axis(gm.Privacy(1, 1e-5, {0: bound}).bounds[0])
+    for cell in ODD_CELLS:
+        cells = np.append(column.astype(object), None)
+        cells[-1] = cell
+        cells = pd.Series(cells).infer_objects() if cell is ODD_CELLS[0] else cells
+        np.testing.assert_array_equal(axis.read(cells)[:3], axis.read(column))
+
+
+def test_parts_whose_borders_come_from_the_rows_are_refused():
+    with pytest.raises(gm.ArgumentError, match="borders"):
+        gm.fit_modules(gm.partition(site(0, 100)), privacy=budget())
+
+
+def test_a_sites_level_does_not_pass_for_an_effect():
+    random, parts = np.random.default_rng(0), []
+    for share in 0.1, 0.3, 0.7, 0.9:
+        X = pd.DataFrame({"treated": random.random(5000) < share})
+        parts.append((X, random.normal(share, 0.5, 5000)))
+    privacy = gm.Privacy(1, 1e-5, {"treated": [False, True], "y": (-2, 3)})
+    found = gm.MetaGP(gm.fit_modules(parts, privacy=privacy)).fit().effect(X, "treated", [0, 1])
+    assert -0.1 < found.lower.item() < 0.01 and -0.01 < found.upper.item() < 0.1
 
 
 @pytest.mark.parametrize("numbers", [1, 2, 12])

@@ -9,8 +9,8 @@ from scipy.spatial import KDTree
 from ... import policy
 from ...aliases import Array
 from ...core.neighbours import metric, shares
-from ...core.ops import NUMPY
 from ...deviations.witness import Level, Witness, neighbourhood
+from ...numerics.ops import NUMPY
 
 
 def judged(witnesses: Sequence[Witness], by_rows: bool, deviating: bool) -> list[Level | None]:

@@ -12,12 +12,12 @@ from ...aliases import Array
 from ...core.blocks import RowBlock, block_length
 from ...core.bound import unexplained
 from ...core.coordinates import HELD
-from ...core.linalg import padded_size
 from ...core.prior import Prior
 from ...core.problems import Problems
 from ...core.traced import Values
 from ...data.columns import Columns
 from ...data.dataset import Dataset
+from ...numerics.linalg import padded_size
 from ...privacy.protect import need_screening, screen
 from ...privacy.rare import without_rare
 from ...privacy.standouts import Repeats

@@ -13,9 +13,9 @@ from gpflow.kernels import Kernel
 
 from ... import policy
 from ...aliases import Data, Inducing, Likelihoods, OutputNames
-from ...core.threads import computing, each
 from ...data.align import Holder, joint_columns
 from ...data.columns import Columns
+from ...data.partition import Regions
 from ...display import progress
 from ...errors import (
     ArgumentError,
@@ -27,6 +27,7 @@ from ...errors import (
     listing,
 )
 from ...evidence.module import FrozenModule, checked_name
+from ...numerics.threads import computing, each
 from ...privacy.differential.budget import Privacy
 from ..private import private_module
 from ..workers import Workers, remote_pieces
@@ -109,6 +110,11 @@ def fit_modules(
         raise ArgumentError("To name the modules, pass parts as a dict {name: (X, y)}.")
     check_options("fit_modules", options, Recipe.of)
     recipe, workers = Recipe.of(**options), Workers(executor)
+    if recipe.privacy and isinstance(parts, Regions):
+        raise ArgumentError(
+            "The borders of partition depend on the rows, so its parts cannot be private. Make one "
+            "private module of the table, or split it at borders that are public."
+        )
     named = isinstance(parts, Mapping)
     keyed: dict[Hashable, object]
     if isinstance(parts, Mapping):

@@ -17,7 +17,6 @@ from ...blueprints.blueprint import Blueprint
 from ...blueprints.build import sketch
 from ...blueprints.describe import describe
 from ...blueprints.tree import free, positive
-from ...core.linalg import padded_size
 from ...core.spec import Spec
 from ...data.columns import Columns
 from ...data.dataset import Dataset, fewest_observed, for_training, output_names, read_data
@@ -26,6 +25,7 @@ from ...likelihoods import Bernoulli, HeterogeneousLikelihood
 from ...likelihoods.family import function_count
 from ...likelihoods.heterogeneous import declared_outputs
 from ...likelihoods.stock import targets_of
+from ...numerics.linalg import padded_size
 from ...privacy.differential.budget import Privacy
 from ...privacy.standouts import Repeats
 from ..options import check_parts, read_inducing

@@ -8,12 +8,12 @@ from ... import policy
 from ...aliases import Array
 from ...core.bound import solve, unexplained
 from ...core.prior import Prior
-from ...core.threads import each
 from ...core.traced import Values
 from ...data.dataset import Dataset
 from ...errors import NumericalError
 from ...evidence.module import FrozenModule
 from ...freezing.assemble import Assembly, row_blocks
+from ...numerics.threads import each
 from ...privacy.guard import may_isolate, might_expose
 from ...privacy.protect import may_be_exposed, move_off_rows, protect
 from ...privacy.standouts import Reader

@@ -7,9 +7,9 @@ from gpflow import kernels
 
 from ... import policy
 from ...aliases import Array
-from ...core.threads import computing
 from ...data.dataset import Dataset
 from ...evidence.module import FrozenModule
+from ...numerics.threads import computing
 from ...privacy.standouts import linear_leverage
 from ..starts.sizing import LIKE_LENGTHSCALES
 from .batch import Batch, Part, screened

@@ -11,10 +11,10 @@ from ...aliases import Array
 from ...core.coordinates import HELD
 from ...core.problems import Accept
 from ...core.spec import Spec
-from ...core.threads import computing, each
 from ...core.traced import Gradients, Values, accumulate
 from ...data.columns import Columns
 from ...errors import DataError
+from ...numerics.threads import computing, each
 from ..starts.sizing import Moments, Sizes
 from ..starts.starts import Starts, periods_in
 from ..starts.trend import Sums, Trend

@@ -5,10 +5,10 @@ import numpy as np
 from ...aliases import Array
 from ...blueprints.tree import slots_of
 from ...core.coordinates import Hint, Hints, whitening
-from ...core.linalg import T
 from ...core.structure import Structure
 from ...core.traced import Values
 from ...data.inputs import spread
+from ...numerics.linalg import T
 from .terms import index_columns
 
 # A mean is nearly always linear in its parameters, so further steps only mend rounding.

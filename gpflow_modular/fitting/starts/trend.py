@@ -7,7 +7,7 @@ from scipy.special import chdtri
 
 from ... import policy
 from ...aliases import Array
-from ...core.linalg import T, diagonal
+from ...numerics.linalg import T, diagonal
 
 
 @dataclass(frozen=True)

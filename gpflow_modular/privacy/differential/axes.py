@@ -1,6 +1,8 @@
 """A column as its public bounds describe it. Each cell is read alone, and none is refused."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Real
 
 import numpy as np
@@ -8,7 +10,7 @@ import pandas as pd
 
 from ...aliases import Array
 from ...data.cells import as_numbers, cell_number
-from ...data.labels import as_label, folded, is_text
+from ...data.labels import as_label, folded
 from .budget import Bound
 
 
@@ -29,8 +31,10 @@ class Range:
 
     def read(self, column: Array | pd.Series) -> Array:
         """Clipped and scaled to [−1, 1], with NaN for a cell that is no number."""
-        is_typed = column.dtype != object and not is_text(column)
-        numbers = as_numbers(column, "X") if is_typed else np.array([*map(cell_number, column)])
+        if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiubMm":
+            numbers = as_numbers(column, "X")
+        else:
+            numbers = np.array([cell_number(cell) for cell in column], float)
         return (np.clip(numbers, self.low, self.high) - self.middle) / self.half
 
 
@@ -41,27 +45,33 @@ class Levels:
 
     def read(self, column: Array | pd.Series) -> Array:
         """Each cell's position among the labels, or NaN if it is none of them."""
-        by_meaning = {_meaning(label): k for k, label in enumerate(self.labels)}
-        by_text = {label: k for k, label in enumerate(self.labels)}
-        cells = pd.Series(column)
-        places, texts = pd.factorize(cells.astype(str).where(cells.notna()))
-        found = [by_text.get(text, by_meaning.get(_meaning(text), np.nan)) for text in texts]
-        return np.array([*found, np.nan])[places]
+        positions = {key: k for k, label in enumerate(self.labels) for key in _meanings(label)[1:]}
+        positions |= {label: k for k, label in enumerate(self.labels)}
+
+        def position(cell: object) -> float:
+            return next((positions[key] for key in _meanings(cell) if key in positions), np.nan)
+
+        remembered = lru_cache(typed=True)(position)
+        return np.array(
+            [
+                (remembered if type(cell) in (str, int, float) else position)(cell)
+                for cell in column
+            ],
+            float,
+        )
 
 
 def input_axis(bound: Bound) -> Range | Levels:
-    """Two numbers are a range in a list too, as that holds them whether or not more were meant."""
+    """Two numbers in a list stay numbers, as they do at an ordinary site."""
     if len(bound) == 2 and all(isinstance(end, Real) for end in bound):
         low, high = sorted(map(float, bound))
-        return Range(low, high, isinstance(bound, list) and (low, high) == (0, 1))
+        return Range(low, high, isinstance(bound, list))
     numbered = all(isinstance(level, Real) for level in bound)
     return Levels(tuple(sorted(map(as_label, bound))), numbered)
 
 
-def _meaning(text: str) -> str | float:
-    """Equal for "Male" and " male", and for 1, 1.0 and True."""
-    text = folded(text)
-    try:
-        return float({"false": 0, "true": 1}.get(text, text))
-    except ValueError:
-        return text
+def _meanings(cell: object) -> list[Hashable]:
+    """What a cell may be matched by, from the strictest: "Male" is " male", and 1 is True."""
+    texts: list[Hashable] = [cell, folded(cell)] if isinstance(cell, str) else []
+    number = {"false": 0.0, "true": 1.0}.get(str(texts[1]) if texts else "", cell_number(cell))
+    return texts if np.isnan(number) else [*texts, number, ("as a float32", f"{number:.6g}")]

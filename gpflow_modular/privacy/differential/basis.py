@@ -1,7 +1,7 @@
 """The features of a row, fixed by the public bounds alone, so that sites' sums can be added.
 
 They are a constant, a slope for each number, contrasts for each category, a mark for each column's
-empty cells, and Legendre polynomials in one or two numbers, whose size falls with their degree.
+empty cells, and Chebyshev polynomials in one or two numbers, whose size falls with their degree.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial.legendre import legvander
+from numpy.polynomial.chebyshev import chebvander
 from scipy.linalg import helmert
 
 from ... import policy
@@ -101,7 +101,9 @@ class Basis:
             tops[a] = max(tops.get(a, 0), i)
             tops[b] = max(tops.get(b, 0), j)
         polynomials = {
-            c: (legvander(cells[:, c], top) * np.sqrt(2 * np.arange(top + 1) + 1)).T * ~empty[:, c]
+            c: chebvander(cells[:, c], top).T
+            * np.sqrt(1 + (np.arange(top + 1) > 0))[:, None]
+            * ~empty[:, c]
             for c, top in tops.items()
         }
         curves = [polynomials[a][i] * polynomials[b][j] for _, a, i, b, j in self.curves]
