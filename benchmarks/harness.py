@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from unittest.mock import patch
 
 import gpflow
 import psutil
@@ -96,6 +97,12 @@ def in_fresh_process(function, *arguments):
     """A call that finds nothing traced, cached or allocated by earlier cases."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def in_version(folder, function, *arguments):
+    """The same, on the package in another checkout if `folder` is one."""
+    with patch.object(sys, "path", [folder, *sys.path] if folder else sys.path):
+        return in_fresh_process(function, *arguments)
 
 
 def import_seconds():

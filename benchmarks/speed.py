@@ -3,7 +3,7 @@
 import argparse
 
 from harness import run_cases
-from targets import merging, mixed, modules, prediction, scaling, table
+from targets import merging, mixed, modules, outputs, prediction, scaling, table
 
 CASES = {
     "modules": modules.gaussian,
@@ -16,6 +16,8 @@ CASES = {
     "million": merging.million_rows,
     "airline": merging.airline,
     "mixed": mixed.against_switched_likelihood,
+    "outputs": outputs.more_outputs,
+    "london": outputs.london,
     "predict": prediction.speed,
     "predict-memory": prediction.memory,
     "tenfold": scaling.tenfold,
@@ -26,6 +28,7 @@ CASES = {
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", metavar="FOLDER", help="the folder with airline_2008.csv.gz")
+    parser.add_argument("--data", metavar="FOLDER", help="the folder with the real data")
     parser.add_argument("--torch", metavar="PYTHON", help="an interpreter that has GPyTorch")
+    parser.add_argument("--released", metavar="FOLDER", help="a checkout of version 0.1.0")
     run_cases(parser, CASES, table.heading)

@@ -43,9 +43,18 @@ def _thirds(table):
     return {output: _rows(table.iloc[k::3], output) for k, output in enumerate(COLUMNS)}
 
 
-def _modules(output, parts):
+def london_parts(options, seed):
+    """By output: its rows in four quadrants, and its held-out rows."""
+    train, test = _houses(options, seed)
+    data = _thirds(train)
+    centre = np.median(data["price"][0], 0)
+    parts = {name: problems.quadrants(rows, centre) for name, rows in data.items()}
+    return parts, {name: _rows(test, name) for name in data}
+
+
+def modules_of(output, parts):
     likelihood = None if output == "price" else gm.likelihoods.Bernoulli()
-    return gm.fit_modules(parts, likelihood=likelihood, output=output)
+    return gm.fitmodules_of(parts, likelihood=likelihood, output=output)
 
 
 def _pooled(options, output, data, test):
@@ -63,17 +72,15 @@ def london(options, seed):
     flat or not, and log price each get their own third of the other houses, as four default
     modules, one a quadrant. One meta-GP merges all twelve. The ensembles, and the pooled models
     with 100 inducing points, take one output at a time."""
-    train, test = _houses(options, seed)
-    data = _thirds(train)
-    centre = np.median(data["price"][0], 0)
-    fits = {name: timed(_modules, name, problems.quadrants(data[name], centre)) for name in data}
+    parts, test = london_parts(options, seed)
+    fits = {name: timed(modules_of, name, parts[name]) for name in parts}
     meta, total = timed(lambda: gm.MetaGP([m for own, _ in fits.values() for m in own]).fit())
     total += sum(seconds for _, seconds in fits.values())
     for name, (modules, seconds) in fits.items():
-        held_out = _rows(test, name)
+        held_out, rows = test[name], problems.pooled(parts[name])
         yield f"{name}: meta-GP of all outputs", score(meta, held_out, total, name)
         yield from ensembles(modules, held_out, seconds, f"{name}: {{}}")
-        yield f"{name}: pooled GPflow", _pooled(options, name, data[name], held_out)
+        yield f"{name}: pooled GPflow", _pooled(options, name, rows, held_out)
 
 
 @experiment(
@@ -89,8 +96,10 @@ def transfer(options, seed):
     east = data["tenure"][0][:, 0] > middle
     data["tenure"] = tuple(array[east] for array in data["tenure"])
     west = _rows(test[test.longitude <= middle], "tenure")
-    (tenure,), alone = timed(_modules, "tenure", [data["tenure"]])
-    others, seconds = timed(lambda: [_modules(name, [data[name]])[0] for name in ("flat", "price")])
+    (tenure,), alone = timed(modules_of, "tenure", [data["tenure"]])
+    others, seconds = timed(
+        lambda: [modules_of(name, [data[name]])[0] for name in ("flat", "price")]
+    )
     meta, merging = timed(lambda: gm.MetaGP([tenure, *others]).fit())
     yield "Meta-GP", score(meta, west, alone + seconds + merging, "tenure")
     yield "The tenure module alone", score(tenure, west, alone)

@@ -19,9 +19,9 @@ def race(case, ours, theirs, accuracy="", *, least=None, also=("", True)):
     row(case, duration(ours), duration(theirs), ratio(theirs / ours), accuracy, target, met)
 
 
-def growth(case, large, small, most):
+def growth(case, large, small, most, accuracy=""):
     met = verdict(large <= most * small)
-    row(case, duration(large), duration(small), ratio(large / small), "", f"≤ {most}×", met)
+    row(case, duration(large), duration(small), ratio(large / small), accuracy, f"≤ {most}×", met)
 
 
 def limit(case, ours, against, target, met):

@@ -1,16 +1,26 @@
 """All that the package uses of TensorFlow's and GPflow's private names. A test pins each."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
+from functools import cache
 
 import tensorflow as tf
 from gpflow.kernels import Kernel
 from gpflow.likelihoods import RobustMax
-from tensorflow.python.eager import record
+from tensorflow.python.eager import context, execute, record
 
 
 def is_taped() -> bool:
     """Whether a `GradientTape` is recording."""
     return record.could_possibly_record()
+
+
+def read_together(variables: Sequence[tf.Variable]) -> list[tf.Tensor]:
+    """In one operation, which costs little more than reading one."""
+    if not variables:
+        return []
+    count, types = len(variables), [variable.dtype.as_datatype_enum for variable in variables]
+    handles, settings = [variable.handle for variable in variables], ("N", count, "dtypes", types)
+    return execute.execute(b"_ReadVariablesOp", count, handles, settings, context.context())
 
 
 # The attributes that GPflow's classes keep privately, by the names that trees and files use.
@@ -19,12 +29,17 @@ _PUBLIC = {private: (cls, public) for public, (cls, private) in _PRIVATE.items()
 _BOOKKEEPING = "_name", "_name_scope"
 
 
+@cache
+def is_bookkeeping(name: str) -> bool:
+    return name in _BOOKKEEPING or name.startswith("_self_")
+
+
 def attributes(module: tf.Module) -> dict[str, object]:
     """A module's attributes by their public names, without TensorFlow's bookkeeping."""
     return {
         _translated(module, name, _PUBLIC): value
         for name, value in vars(module).items()
-        if name not in _BOOKKEEPING and not name.startswith("_self_")
+        if not is_bookkeeping(name)
     }
 
 

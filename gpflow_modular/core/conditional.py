@@ -15,7 +15,7 @@ from gpflow.kernels import Kernel
 
 from ..aliases import Array, Numbers
 from ..numerics.ops import NUMPY, TENSORFLOW, Ops
-from .covariance import Covariance
+from .covariance import Covariance, Stationary
 from .kernels import covariance, latent_kernels, mixing_weights
 from .posterior import Posterior
 from .prior import Prior
@@ -35,8 +35,19 @@ class Evaluator(Protocol):
 class ArrayKernel(NamedTuple):
     kernel: Covariance
     values: Values
+    # A latent's points, and a quicker way from them, if the kernel has one.
+    Z: Array | None = None
+    from_Z: Callable[[Array], Array] | None = None
+
+    @classmethod
+    def of(cls, kernel: Covariance, values: Values, Z: Array) -> "ArrayKernel":
+        return cls(
+            kernel, values, Z, kernel.from_points(values, Z) if type(kernel) is Stationary else None
+        )
 
     def covariance(self, X: Array, X2: Array | None = None) -> Array:
+        if X is self.Z and X2 is not None and self.from_Z:
+            return self.from_Z(X2)
         if X2 is None:
             return self.kernel.within(self.values, X[None])[0][0]
         if X.ndim == 2:
@@ -45,6 +56,8 @@ class ArrayKernel(NamedTuple):
         return self.kernel.between(values, X, X2)[0]
 
     def variance(self, X: Array) -> Array:
+        if type(self.kernel) is Stationary:
+            return np.full(X.shape[:-1], self.values[self.kernel.variance].item())
         flat = X.reshape(1, -1, X.shape[-1])
         return self.kernel.diagonal(self.values, flat)[0].reshape(X.shape[:-1])
 
@@ -111,13 +124,16 @@ class Conditional:
         structure, values, zeros = prior.structure, prior.values, np.zeros(prior.size)
         latents = []
         for i, kernel in enumerate(structure.covariances):
-            parts = ArrayKernel(kernel, values), prior.Z[i][0], prior.whiteners[i][0]
+            Z = prior.Z[i][0]
+            parts = ArrayKernel.of(kernel, values, Z), Z, prior.whiteners[i][0]
             if q is not None and q.root.size:
                 latents.append(Latent(*parts, q.mean[0, i], q.root[0, i]).turned(NUMPY))
             else:  # an exact GP's inducing values are known for sure
                 latents.append(Latent(*parts, zeros if q is None else q.mean[0, i], zeros))
 
         def mean(X: Array) -> Array:
+            if structure.mean.zero or structure.mean.slot is not None:
+                return np.zeros((len(X), 1)) + structure.mean.constant(values)
             return structure.mean(values, X[None], range(structure.functions))[0][0].T
 
         W = None if structure.mixing is None else prior.W[0]

@@ -47,6 +47,15 @@ Hints = dict[int, Hint]
 HELD = Hint(unit=0.0)
 
 
+def moved_by(hints: Hints, slot: int | None) -> Array | bool:
+    """Which elements of one problem's parameter a search may move."""
+    return (
+        np.asarray(hints[slot].unit != 0).reshape(np.shape(hints[slot].unit)[-2:])
+        if slot in hints
+        else True
+    )
+
+
 def whitening(effect: Array) -> Array:
     """Directions `[B, P, P]` in which effects `[B, P, n]` are unrelated and of size 1."""
     sizes = np.linalg.norm(effect, axis=2, keepdims=True)

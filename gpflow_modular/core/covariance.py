@@ -73,14 +73,20 @@ PROFILES: dict[type, Callable[[Array], tuple[Array, Array]]] = {
 
 def closeness(Z: Array, X: Array, lengthscales: Array) -> tuple[Array, Array, Array]:
     """`s = −½‖z − x‖²` in one product, `[..., M, n]`, and the scaled `[z, ·]` and `[x, ·]ᵀ`."""
-    D, origin = Z.shape[-1], Z[..., :1, :]
-    z = np.ones((*Z.shape[:-1], D + 2))
-    x = np.ones((*X.shape[:-2], D + 2, X.shape[-2]))
-    for scaled, points, square in (T(z), Z, D), (x, X, D + 1):
-        coordinates = np.subtract(T(points), T(origin), out=scaled[..., :D, :])
-        coordinates /= lengthscales[..., None]
-        scaled[..., square, :] = -0.5 * np.einsum("...dn,...dn->...n", coordinates, coordinates)
+    origin = Z[..., :1, :]
+    z, x = T(_extended(Z, origin, lengthscales, 0)), _extended(X, origin, lengthscales, 1)
     return z @ x, z, x
+
+
+def _extended(points: Array, origin: Array, lengthscales: Array, side: int) -> Array:
+    """`[..., D + 2, n]`: the scaled points, and then `−½‖·‖²` and 1, in an order for each side."""
+    *lead, count, D = points.shape
+    extended = np.empty((*lead, D + 2, count))
+    coordinates = np.subtract(T(points), T(origin), out=extended[..., :D, :])
+    coordinates /= lengthscales[..., None]
+    extended[..., D + side, :] = -0.5 * np.einsum("...dn,...dn->...n", coordinates, coordinates)
+    extended[..., D + 1 - side, :] = 1
+    return extended
 
 
 class Covariance(Protocol):
@@ -151,6 +157,19 @@ class Stationary:
     def diagonal(self, values: Values, X: Array) -> tuple[Array, Pull]:
         variance = np.broadcast_to(values[self.variance].reshape(-1, 1), X.shape[:2])
         return variance, lambda G: self._by_variance(values, G.sum(1))
+
+    def from_points(self, values: Values, Z: Array) -> Callable[[Array], Array]:
+        """`between` for one problem's `Z [M, D]` and any `X [n, D]`, with no gradient."""
+        variance, lengthscales = values[self.variance].item(), values[self.lengthscales].ravel()
+        origin = Z[:1, self.dims]
+        z = T(_extended(Z[:, self.dims], origin, lengthscales, 0))
+
+        def covariance(X: Array) -> Array:
+            K = self.profile(z @ _extended(X[:, self.dims], origin, lengthscales, 1))[0]
+            K *= variance
+            return K
+
+        return covariance
 
     def _by_variance(self, values: Values, gradient: Array) -> Gradients:
         return {self.variance: gradient.reshape(values[self.variance].shape)}

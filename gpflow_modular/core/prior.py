@@ -19,8 +19,12 @@ Jitter = float | Array
 class Prior:
     """Holds `L` with `L Lᵀ = K_ZZ + jitter` for each latent: `u = L v` and `v ~ N(0, I)`."""
 
-    def __init__(self, structure: Structure, values: Values, jitter: Jitter) -> None:
+    def __init__(
+        self, structure: Structure, values: Values, jitter: Jitter, links: Array | bool = False
+    ) -> None:
+        """:param links: which entries of `W` need a gradient, even while they are 0."""
         self.structure, self.values, self.jitter = structure, values, jitter
+        self.links = links & bool(structure.learns_mixing)
         self.Z = [values[index] for index in structure.inducing]
         self.count, self.size, inputs = self.Z[0].shape
         self.roots, self.whiteners, self._pulls, variances = [], [], [], []
@@ -57,8 +61,8 @@ class Prior:
         """The latents that reach these functions, or would if `W` moved."""
         if self.structure.mixing is None:
             return functions
-        reaching = np.flatnonzero(self.W[:, list(functions)].any((0, 1))).tolist()
-        return range(len(self.Z)) if self.structure.learns_mixing or not reaching else reaching
+        reaches = self.W.any(0) | self.links
+        return np.flatnonzero(reaches[list(functions)].any(0)).tolist() or range(len(self.Z))
 
     def white(self) -> Array:
         """The variance `[B, Q]` of each latent's `White` terms."""

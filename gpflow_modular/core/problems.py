@@ -28,6 +28,8 @@ class Problems:
         self.structure, self.blocks, self.jitter = structure, blocks, jitter
         self.tolerance = tolerance
         self.memory: Memory | None = None
+        # The entries of a trainable `W` that the search moves.
+        self.links: Array | bool = True
 
     def __call__(
         self, values: Values, which: Array, gradient: bool
@@ -58,7 +60,7 @@ class Problems:
     def solve(
         self, values: Values, which: Array, gradient: bool = False, tolerance: float | None = None
     ) -> tuple[Prior, Solution]:
-        prior = Prior(self.structure, values, self.jitter)
+        prior = Prior(self.structure, values, self.jitter, gradient and self.links)
         limit = self.tolerance[which] if tolerance is None else tolerance
         return prior, solve(prior, self.blocks_of(which), self.memory_of(which), limit, gradient)
 

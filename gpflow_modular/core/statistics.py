@@ -36,15 +36,35 @@ class Statistics:
         shift = np.stack([self.shift.get(q, nothing) for q in latents], 1)[..., None]
         root = inverse_root(precision.reshape(-1, M, M)).reshape(precision.shape)
         if any(q != p for q, p in self.precision):
-            mean = np.linalg.solve(self._joint(prior), shift.reshape(prior.count, -1, 1))
+            mean = self._coupled(root, shift)
         else:
             mean = root @ (T(root) @ shift)
         return Posterior(mean.reshape(shift.shape[:3]), root), precision
 
-    def _joint(self, prior: Prior) -> Array:
-        """All of `B`, `[B, Q M, Q M]`."""
-        Q, M = len(prior.Z), prior.size
-        joint = np.zeros((prior.count, Q, M, Q, M))
-        for (q, p), block in self.precision.items():
-            joint[:, q, :, p], joint[:, p, :, q] = block, T(block)
-        return joint.reshape(-1, Q * M, Q * M) + np.eye(Q * M)
+    def _coupled(self, root: Array, shift: Array) -> Array:
+        """`B⁻¹ b`. Latents that do not touch each other are eliminated first, block by block."""
+        B, Q, M, _ = root.shape
+        blocks = self.precision | {(p, q): T(block) for (q, p), block in self.precision.items()}
+        touching = [[p for p in range(Q) if p != q and (q, p) in blocks] for q in range(Q)]
+        apart: list[int] = []
+        for q in sorted(range(Q), key=lambda q: len(touching[q])):
+            apart += [q] * set(apart).isdisjoint(touching[q])
+        place = {q: i for i, q in enumerate(q for q in range(Q) if q not in apart)}
+        joint, rest = np.zeros((B, len(place), M, len(place), M)), shift[:, list(place)]
+        for q, p in (pair for pair in blocks if set(pair) <= set(place)):
+            joint[:, place[q], :, place[p]] = blocks[q, p]
+        across = {(q, p): T(root[:, q]) @ blocks[q, p] for q in apart for p in touching[q]}
+        whitened = T(root) @ shift
+        for (q, p), left in across.items():
+            rest[:, place[p]] -= T(left) @ whitened[:, q]
+            for other in touching[q]:
+                joint[:, place[p], :, place[other]] -= T(left) @ across[q, other]
+        size, mean = len(place) * M, np.empty_like(shift)
+        solved = np.linalg.solve(
+            joint.reshape(B, size, size) + np.eye(size), rest.reshape(B, -1, 1)
+        )
+        mean[:, list(place)] = solved.reshape(rest.shape)
+        for (q, p), left in across.items():
+            whitened[:, q] -= left @ mean[:, p]
+        mean[:, apart] = root[:, apart] @ whitened[:, apart]
+        return mean

@@ -39,6 +39,10 @@ class Field:
         self.zero = is_node and source.cls is functions.Zero
         self.source, self.method = source, method or _call
 
+    def constant(self, values: Values) -> Array:
+        """The first problem's columns, if it is zero or a constant."""
+        return np.zeros(1) if self.slot is None else values[self.slot][0].ravel()
+
     def __call__(self, values: Values, X: Array, columns: Sequence[int]) -> tuple[Array, Pull]:
         """Some columns at `X`, `[B, columns, n]`; a single column stands for all."""
         shape = len(X), len(columns), X.shape[1]

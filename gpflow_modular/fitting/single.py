@@ -8,7 +8,7 @@ import numpy as np
 from .. import policy
 from ..aliases import Array
 from ..core.blocks import Block, SiteBlock
-from ..core.coordinates import Hints
+from ..core.coordinates import Hints, moved_by
 from ..core.posterior import Posterior
 from ..core.problems import Problems
 from ..core.spec import Spec
@@ -57,6 +57,7 @@ class SingleFit:
         """
         paused, tolerance = self.gp.holding(held), np.array([slack * self.tolerance])
         self.problem.structure, starts = paused.structure, [self.gp.batched, *starts]
+        self.problem.links = moved_by(hints, paused.structure.mixing)
         best = self.trainer.climb(stage, self.problem, paused.tree, starts, hints, tolerance, steps)
         _check_finite(best.objective)
         self.gp = self.gp.at(best.values)

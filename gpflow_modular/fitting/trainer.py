@@ -43,6 +43,7 @@ class Trainer:
 
     maxiter: int
     on_step: Callable[[], object] = lambda: None
+    patience: tuple[int, int] = policy.PATIENCE
     # Whether the last search that was meant to level off did.
     converged: bool = field(default=True, init=False)
     # What the bounds leave out, such as the sites' `c`. It is added in the log.
@@ -79,7 +80,7 @@ class Trainer:
             scores = np.stack([objective(point, everyone, False)[0] for point in points])
             chosen = np.nan_to_num(scores, nan=-np.inf).argmax(0)
         x, most = points[chosen, everyone], min(steps or self.maxiter, self.maxiter)
-        patience = int(np.clip(x.shape[1] // 3, *policy.PATIENCE))
+        patience = int(np.clip(x.shape[1] // 3, *self.patience))
         x, best, converged = maximise(
             objective, x, coordinates.reach(), tolerance, patience, most, self.on_step
         )

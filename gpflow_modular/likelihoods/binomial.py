@@ -2,12 +2,12 @@
 
 import numpy as np
 import tensorflow as tf
-from gpflow.base import MeanAndVariance, TensorType
+from gpflow.base import TensorType
 from numpy.typing import ArrayLike
 from scipy import special
 
 from .. import policy
-from ..aliases import Array
+from ..aliases import Array, Numbers
 from ..data.columns import ColumnKey
 from .counts import Counts
 from .family import column_key
@@ -60,8 +60,6 @@ class Binomial(Counts):
     def _conditional_variance(self, X: TensorType, F: TensorType) -> tf.Tensor:
         return self.given(X) * tf.sigmoid(F) * tf.sigmoid(-F)
 
-    def _predict_mean_and_var(
-        self, X: TensorType, Fmu: TensorType, Fvar: TensorType
-    ) -> MeanAndVariance:
+    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
         trials, (share, spread) = self.given(X), sigmoid_moments(Fmu, Fvar)
         return trials * share, trials * (share * (1 - share) + (trials - 1) * spread)

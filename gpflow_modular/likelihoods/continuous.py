@@ -5,19 +5,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
-from gpflow.base import MeanAndVariance, TensorType
+from gpflow.base import TensorType
 from gpflow.likelihoods import MultiLatentLikelihood
 from gpflow.quadrature import NDiagGHQuadrature
 from numpy.typing import ArrayLike
 from scipy import special
 
-from ..aliases import Array
-from .family import DENSITY_METHODS, Family
+from ..aliases import Array, Numbers
+from ..numerics.ops import ops_of
+from .family import DENSITY_METHODS, OnArrays
 from .quadrature import NODES, WEIGHTS, expect, log_normal
 from .quantiles import Grid, Outcomes, beta_cdf, gamma_cdf
 
 
-class _TwoFunctions(Family, MultiLatentLikelihood):
+class _TwoFunctions(OnArrays, MultiLatentLikelihood):
     def __init__(self, **options: Any) -> None:
         super().__init__(latent_dim=2, **options)
 
@@ -62,10 +63,8 @@ class HetGaussian(_TwoFunctions):
         precision = tf.exp(Fvar[..., 1] / 2 - Fmu[..., 1])
         return -0.5 * (np.log(2 * np.pi) + Fmu[..., 1] + squares * precision)
 
-    def _predict_mean_and_var(
-        self, X: TensorType, Fmu: TensorType, Fvar: TensorType
-    ) -> MeanAndVariance:
-        return tf.identity(Fmu[..., :1]), Fvar[..., :1] + tf.exp(Fmu[..., 1:] + Fvar[..., 1:] / 2)
+    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+        return Fmu[..., :1], Fvar[..., :1] + ops_of(Fmu).exp(Fmu[..., 1:] + Fvar[..., 1:] / 2)
 
     def _predict_log_density(
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
@@ -98,12 +97,11 @@ class Gamma(_TwoFunctions):
         normaliser = expect(lambda g: g * tf.exp(g) - tf.math.lgamma(tf.exp(g)), g, Fvar[..., 1])
         return normaliser + shape * (log_y - f - tf.exp(log_y - f + Fvar[..., 0] / 2)) - log_y
 
-    def _predict_mean_and_var(
-        self, X: TensorType, Fmu: TensorType, Fvar: TensorType
-    ) -> MeanAndVariance:
-        mean = tf.exp(Fmu[..., :1] + Fvar[..., :1] / 2)
-        within = tf.exp(Fvar[..., :1] + Fvar[..., 1:] / 2 - Fmu[..., 1:])
-        return mean, tf.square(mean) * (tf.math.expm1(Fvar[..., :1]) + within)
+    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+        ops = ops_of(Fmu)
+        mean = ops.exp(Fmu[..., :1] + Fvar[..., :1] / 2)
+        within = ops.exp(Fvar[..., :1] + Fvar[..., 1:] / 2 - Fmu[..., 1:])
+        return mean, mean**2 * (ops.expm1(Fvar[..., :1]) + within)
 
 
 class Beta(_TwoFunctions):
@@ -130,3 +128,10 @@ class Beta(_TwoFunctions):
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType
     ) -> tf.Tensor:
         return self.training_quadrature(self._quadrature_log_prob, Fmu, Fvar, X=X, Y=Y)[..., 0]
+
+    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+        ops, f, g = ops_of(Fmu), (Fmu[..., :1], Fvar[..., :1]), (Fmu[..., 1:], Fvar[..., 1:])
+        share = expect(ops.sigmoid, *f)
+        spread = expect(lambda f: (ops.sigmoid(f) - share[..., None]) ** 2, *f)
+        # Given the functions, the variance is `σ(f) σ(−f) σ(−g)`.
+        return share, spread + (share * (1 - share) - spread) * expect(ops.sigmoid, -g[0], g[1])

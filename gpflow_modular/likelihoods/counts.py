@@ -1,22 +1,24 @@
 """What the likelihoods of counts share."""
 
+import numpy as np
 import tensorflow as tf
-from gpflow.base import MeanAndVariance, TensorType
+from gpflow.base import TensorType
 from gpflow.likelihoods import ScalarLikelihood
 
 from ..aliases import Array, Numbers
 from ..data.columns import ColumnKey
-from .family import Family, column_key
+from ..numerics.ops import ops_of
+from .family import OnArrays, column_key
 from .quadrature import expect, on_peak
 
 
-class Counts(Family, ScalarLikelihood):
+class Counts(OnArrays, ScalarLikelihood):
     """A count of some size, an exposure or a number of trials, that is log-concave in `f`."""
 
     support = "counts"
 
     def _size(self, X: Numbers) -> Numbers:
-        return tf.ones([1], tf.float64) if self.column is None else self.given(X)
+        return np.ones(1) if self.column is None else self.given(X)
 
     def _log_mass(self, size: tf.Tensor, f: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         raise NotImplementedError
@@ -73,8 +75,7 @@ class Rate(Counts):
         mean = self._conditional_mean(X, F)
         return mean + self._excess() * tf.square(mean)
 
-    def _predict_mean_and_var(
-        self, X: TensorType, Fmu: TensorType, Fvar: TensorType
-    ) -> MeanAndVariance:
-        mean = self._size(X) * tf.exp(Fmu + Fvar / 2)
-        return mean, mean + tf.square(mean) * (tf.math.expm1(Fvar) + self._excess() * tf.exp(Fvar))
+    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+        ops = ops_of(Fmu)
+        mean, excess = self._size(X) * ops.exp(Fmu + Fvar / 2), ops.constant(self._excess())
+        return mean, mean + mean**2 * (ops.expm1(Fvar) + excess * ops.exp(Fvar))

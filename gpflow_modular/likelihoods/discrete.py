@@ -5,16 +5,17 @@ from numbers import Integral
 
 import numpy as np
 import tensorflow as tf
-from gpflow.base import MeanAndVariance, TensorType
+from gpflow.base import TensorType
 from gpflow.likelihoods import Likelihood
 
-from ..aliases import Array
+from ..aliases import Array, Numbers
 from ..errors import ArgumentError
-from .family import Family
+from ..numerics.ops import ops_of
+from .family import OnArrays
 from .quadrature import expect, mean_sigmoid
 
 
-class Categorical(Family, Likelihood):
+class Categorical(OnArrays, Likelihood):
     """One of `K` classes, from `K − 1` functions, by stick-breaking.
 
     Function `k` is the log odds of class `k` against all later classes, shifted so that `f = 0`
@@ -62,8 +63,8 @@ class Categorical(Family, Likelihood):
         return signs[..., :-1] / tf.reduce_sum(hit, -1, keepdims=True)
 
     def _means(self, stop: tf.Tensor, go_on: tf.Tensor) -> tf.Tensor:
-        one = tf.ones_like(stop[..., :1])
-        return tf.concat([stop, one], -1) * tf.concat([one, tf.math.cumprod(go_on, -1)], -1)
+        ops, one = ops_of(stop), 0 * stop[..., :1] + 1
+        return ops.concatenate([stop, one], -1) * ops.concatenate([one, ops.cumprod(go_on, -1)], -1)
 
     def _log_prob(self, X: TensorType, F: TensorType, Y: TensorType) -> tf.Tensor:
         signs = self._signs(Y)
@@ -83,10 +84,8 @@ class Categorical(Family, Likelihood):
         losses = expect(tf.nn.softplus, -signs * self._odds(Fmu), Fvar)
         return -tf.reduce_sum(tf.abs(signs) * losses, -1)
 
-    def _predict_mean_and_var(
-        self, X: TensorType, Fmu: TensorType, Fvar: TensorType
-    ) -> MeanAndVariance:
-        stop = tf.minimum(mean_sigmoid(self._odds(Fmu), Fvar), 1.0)
+    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+        stop = ops_of(Fmu).minimum(mean_sigmoid(self._odds(Fmu), Fvar), 1.0)
         p = self._means(stop, 1 - stop)
         return p, p * (1 - p)
 
@@ -113,7 +112,7 @@ class Bernoulli(Categorical):
         return super().as_predicted(y)[:, 1:]
 
     def _odds(self, F: TensorType) -> tf.Tensor:
-        return -tf.convert_to_tensor(F)
+        return -ops_of(F).constant(F)
 
     def _means(self, stop: tf.Tensor, go_on: tf.Tensor) -> tf.Tensor:
         return go_on

@@ -7,6 +7,7 @@ from numbers import Integral
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from gpflow.base import MeanAndVariance
 from gpflow.likelihoods import Likelihood
 from numpy.typing import ArrayLike
 
@@ -22,6 +23,7 @@ from .tabulated import by_density, probed_support
 
 # A subclass that overrides one of these no longer has its base's link, or its base's `cdf`.
 MEAN_METHODS = "_conditional_mean", "_predict_mean_and_var", "_odds"
+MOMENT_METHODS = "_predict_mean_and_var", "_conditional_mean", "_conditional_variance"
 DENSITY_METHODS = "log_prob", "_log_prob", "_scalar_log_prob", "_distribution"
 
 
@@ -83,6 +85,10 @@ class Family:
         """The predictive log density."""
         return self._subject.predict_log_density(X, mean, var, y)
 
+    def moments(self, X: Array, mean: Array, var: Array) -> tuple[Array, Array]:
+        """`predict_mean_and_var` in NumPy, which spares small predictions a call of TensorFlow."""
+        raise NotImplementedError
+
     def as_predicted(self, y: Array) -> Array:
         """Targets `[N, 1]` in the columns of `predict_y`."""
         return y
@@ -103,6 +109,10 @@ class Family:
             (self.column, self.column_support, self.admits),
         )
         return Targets(name, self.support or "real", self.codes, *reading)
+
+    @property
+    def has_moments(self) -> bool:
+        return type(self).moments is not Family.moments and self._keeps("moments", MOMENT_METHODS)
 
     @property
     def is_location(self) -> bool:
@@ -163,6 +173,14 @@ class Family:
 
     def _mixture(self, X: Array, mean: Array, var: Array, grid: Grid | None = None) -> Outcomes:
         return Outcomes.on_grid(self._subject, X, mean, var, grid)
+
+
+class OnArrays(Family):
+    """A likelihood whose `moments` take tensors too."""
+
+    def _predict_mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> MeanAndVariance:
+        mean, var = self.moments(X, tf.convert_to_tensor(Fmu), tf.convert_to_tensor(Fvar))
+        return tf.identity(mean), var
 
 
 def column_key(argument: str, key: object) -> ColumnKey:

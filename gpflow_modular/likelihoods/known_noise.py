@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 import tensorflow as tf
-from gpflow.base import MeanAndVariance, TensorType
+from gpflow.base import TensorType
 from gpflow.likelihoods import ScalarLikelihood
 from scipy import special
 
-from ..aliases import Array
+from ..aliases import Array, Numbers
 from ..data.columns import ColumnKey
-from .family import DENSITY_METHODS, Family, column_key
+from .family import DENSITY_METHODS, OnArrays, column_key
 from .quadrature import log_normal
 from .quantiles import normal_quantiles
 
 
-class KnownNoise(Family, ScalarLikelihood):
+class KnownNoise(OnArrays, ScalarLikelihood):
     """`y ~ N(f, sd²)`, with a known sd for each row.
 
     :param sd: the name of a column of `X`, or its position in an array.
@@ -39,7 +39,7 @@ class KnownNoise(Family, ScalarLikelihood):
         return super().quantiles(X, f, y, tails)
 
     def _noise(self, X: TensorType) -> tf.Tensor:
-        return tf.square(self.given(X))
+        return self.given(X) ** 2
 
     def _scalar_log_prob(self, X: TensorType, F: TensorType, Y: TensorType) -> tf.Tensor:
         return log_normal(Y, F, self._noise(X))
@@ -56,10 +56,8 @@ class KnownNoise(Family, ScalarLikelihood):
         noise = self._noise(X)
         return tf.reduce_sum(log_normal(Y, Fmu, noise) - Fvar / (2 * noise), -1)
 
-    def _predict_mean_and_var(
-        self, X: TensorType, Fmu: TensorType, Fvar: TensorType
-    ) -> MeanAndVariance:
-        return tf.identity(Fmu), Fvar + self._noise(X)
+    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+        return Fmu, Fvar + self._noise(X)
 
     def _predict_log_density(
         self, X: TensorType, Fmu: TensorType, Fvar: TensorType, Y: TensorType

@@ -6,6 +6,8 @@ import numpy as np
 import tensorflow as tf
 from scipy.stats import kstwobign
 
+from ..numerics.ops import ops_of
+
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
 WEIGHTS /= WEIGHTS.sum()
 
@@ -23,26 +25,28 @@ def expect(
 
     `function` gets `f` with one more axis, last, for the grid.
     """
-    values = function(mean[..., None] + tf.sqrt(var)[..., None] * NODES)
+    values = function(mean[..., None] + ops_of(var).sqrt(var)[..., None] * NODES)
     if log:
         return tf.reduce_logsumexp(values + np.log(WEIGHTS), -1)
-    return tf.tensordot(values, WEIGHTS, 1)
+    return ops_of(values).weighed(values, WEIGHTS)
 
 
 def mean_sigmoid(mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:
     """`E[σ(f)]`, at any variance. A grid over `f` is too coarse for `σ` once the sd passes 5."""
-    scores = mean[..., None] * tf.math.rsqrt(2 * (var[..., None] + _LOGISTIC_SDS**2))
-    return tf.tensordot(tf.math.erfc(-scores), _LOGISTIC_SHARES / 2, 1)
+    ops = ops_of(mean)
+    scores = -mean[..., None] / ops.sqrt(2 * (var[..., None] + _LOGISTIC_SDS**2))
+    return ops.weighed(ops.erfc(scores), _LOGISTIC_SHARES / 2)
 
 
 def sigmoid_moments(mean: tf.Tensor, var: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and the variance of `σ(f)`."""
-    share = mean_sigmoid(mean, var)
-    on_grid = expect(lambda f: tf.square(tf.sigmoid(f) - share[..., None]), mean, var)
+    ops, share = ops_of(mean), mean_sigmoid(mean, var)
+    on_grid = expect(lambda f: (ops.sigmoid(f) - share[..., None]) ** 2, mean, var)
     # `σ² = σ − σ′` holds where the grid is too coarse, but cancels at a small variance.
-    densities = tf.exp(log_normal(mean[..., None], 0.0, var[..., None] + _LOGISTIC_SDS**2))
-    by_slope = share * (1 - share) - tf.tensordot(densities, _LOGISTIC_SHARES, 1)
-    return share, tf.where(var < 1, on_grid, tf.maximum(by_slope, 0))
+    widths = var[..., None] + _LOGISTIC_SDS**2
+    densities = ops.exp(-0.5 * mean[..., None] ** 2 / widths) / ops.sqrt(2 * np.pi * widths)
+    by_slope = share * (1 - share) - ops.weighed(densities, _LOGISTIC_SHARES)
+    return share, ops.where(var < 1, on_grid, ops.maximum(by_slope, 0))
 
 
 def log_normal(y: tf.Tensor, mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:

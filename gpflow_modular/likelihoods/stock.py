@@ -6,6 +6,8 @@ import numpy as np
 import tensorflow as tf
 from gpflow import likelihoods as stock
 from gpflow.likelihoods import Likelihood
+from gpflow.likelihoods.utils import inv_probit
+from gpflow.quadrature import NDiagGHQuadrature
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -17,14 +19,18 @@ from ..data.targets import Support, Targets
 from . import poisson
 from .family import DENSITY_METHODS, Family
 from .levels import level_at
-from .quadrature import on_peak
+from .quadrature import NODES, expect, on_peak
 from .quantiles import Grid, Outcomes, beta_cdf, gamma_cdf, normal_quantiles
+
+_PROBIT_FLOOR = 1e-3
 
 
 class _Foreign(Family):
     """Any likelihood that is no `Family`. `base` is the stock class that a subclass speaks for."""
 
     base: type | tuple[type, ...] = Likelihood
+    # Those that its `moments` are written for.
+    usual_links: tuple[object, ...] = ()
 
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood, self.invlink = likelihood, getattr(likelihood, "invlink", None)
@@ -44,6 +50,13 @@ class _Foreign(Family):
 
     def _keeps(self, name: str, methods: Sequence[str]) -> bool:
         return inherits(self.likelihood, self.base, *methods)
+
+    @property
+    def has_moments(self) -> bool:
+        """For GPflow's own class, on its usual link and grid."""
+        usual = type(self.likelihood) is self.base and self.invlink in self.usual_links
+        grid = getattr(self.likelihood, "quadrature", None)
+        return usual and type(grid) is NDiagGHQuadrature and grid.n_gh == len(NODES)
 
 
 class _Gaussian(_Foreign):
@@ -85,7 +98,7 @@ class _Heteroskedastic(_Foreign):
 
 
 class _Poisson(_Foreign):
-    base, support = stock.Poisson, "counts"
+    base, support, usual_links = stock.Poisson, "counts", (tf.exp,)
 
     def __init__(self, likelihood: stock.Poisson) -> None:
         super().__init__(likelihood)
@@ -94,6 +107,11 @@ class _Poisson(_Foreign):
 
     def cdf(self, X: Array, y: Array, mean: Array, variance: Array) -> Array:
         return special.pdtr(y, mean)
+
+    def moments(self, X: Array, mean: Array, var: Array) -> tuple[Array, Array]:
+        size = np.asarray(self.likelihood.binsize)
+        rate = size * expect(np.exp, mean, var)
+        return rate, rate + size**2 * expect(np.exp, 2 * mean, 4 * var) - rate**2
 
     def log_density(self, X: tf.Tensor, mean: tf.Tensor, var: tf.Tensor, y: tf.Tensor) -> tf.Tensor:
         on_grid = super().log_density(X, mean, var, y)
@@ -130,11 +148,18 @@ class _Beta(_Foreign):
 
 
 class _Bernoulli(_Foreign):
-    base = stock.Bernoulli
+    base, usual_links = stock.Bernoulli, (inv_probit, tf.sigmoid)
 
     def __init__(self, likelihood: stock.Bernoulli) -> None:
         super().__init__(likelihood)
         self.classes, self.link = (0, 1), "logit" if self.invlink is tf.sigmoid else None
+
+    def moments(self, X: Array, mean: Array, var: Array) -> tuple[Array, Array]:
+        if self.link:
+            p = expect(special.expit, mean, var)
+        else:
+            p = _PROBIT_FLOOR + (1 - 2 * _PROBIT_FLOOR) * special.ndtr(mean / np.sqrt(1 + var))
+        return p, p * (1 - p)
 
 
 class _Ordinal(_Foreign):

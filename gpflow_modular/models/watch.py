@@ -3,34 +3,34 @@
 import threading
 from collections.abc import Callable, Iterable
 from functools import cache
-from types import UnionType
-from typing import Any, TypeVar
+from types import NoneType, UnionType
+from typing import Any, TypeVar, cast
 
 import gpflow
 import numpy as np
 import tensorflow as tf
 
-from ..blueprints.internals import attributes
+from ..blueprints.internals import is_bookkeeping, read_together
 
 Made = TypeVar("Made")
 
 
-def fingerprint(item: Any, marks: list[object] | None = None) -> list[object]:
+def fingerprint(item: Any) -> list[object]:
     """A list that is equal for two calls only if nothing below `item` has changed between them."""
-    marks = [] if marks is None else marks
+    marks: list[object] = []
     _marker(item.__class__)(item, marks)
+    places = [k for k, mark in enumerate(marks) if type(mark) is _Unread]
+    for k, value in zip(places, read_together([cast(_Unread, marks[k])[0] for k in places])):
+        marks[k] = bytes(memoryview(value))
     return marks
 
 
+class _Unread(tuple[tf.Variable]):
+    pass
+
+
 def _mark_parameter(parameter: gpflow.Parameter, marks: list[object]) -> None:
-    marks.append(id(parameter.bijector))
-    _mark_variable(parameter.unconstrained_variable, marks)
-
-
-def _mark_variable(variable: tf.Variable, marks: list[object]) -> None:
-    # A quarter of the time that `variable.numpy()` takes.
-    value = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
-    marks.append(bytes(memoryview(value)))
+    marks += id(parameter.bijector), _Unread([parameter.unconstrained_variable])
 
 
 def _mark_each(items: Iterable[Any], marks: list[object]) -> None:
@@ -40,15 +40,15 @@ def _mark_each(items: Iterable[Any], marks: list[object]) -> None:
 
 def _mark_module(module: tf.Module, marks: list[object]) -> None:
     marks.append(type(module))
-    _mark_each(attributes(module).values(), marks)
+    _mark_each([part for name, part in vars(module).items() if not is_bookkeeping(name)], marks)
 
 
 @cache
 def _marker(cls: type) -> Callable[..., None]:
     markers: list[tuple[type | UnionType, Callable[..., None]]] = [
-        (int | float | str | slice, lambda item, marks: marks.append(item)),
+        (int | float | str | slice | NoneType, lambda item, marks: marks.append(item)),
         (gpflow.Parameter, _mark_parameter),
-        (tf.Variable, _mark_variable),
+        (tf.Variable, lambda item, marks: marks.append(_Unread([item]))),
         (tf.Module, _mark_module),
         (tf.Tensor, lambda item, marks: marks.append(item.ref())),  # it cannot change
         (np.ndarray, lambda item, marks: marks.append(item.tobytes())),

@@ -1,6 +1,7 @@
 """Batched linear algebra in which one failed matrix does not stop the others."""
 
 import numpy as np
+from scipy.linalg import lapack
 
 from ..aliases import Array
 
@@ -29,8 +30,9 @@ def invert_lower(L: Array) -> Array:
     size = L.shape[-1]
     if size == 1:
         return 1 / L
-    if size <= 32 and L.size <= 4096 and L.size >= size**2 and np.isfinite(L).all():
-        return np.tril(T(np.linalg.inv(T(L))))  # few and small: one call beats the recursion
+    if size <= 128 and L.size <= size**3:  # few enough that a call for each beats the recursion
+        inverses = [lapack.dtrtri(matrix.T)[0].T for matrix in L.reshape(-1, size, size)]
+        return np.reshape(inverses, L.shape)
     half = size // 2
     inverse = np.zeros_like(L)
     top = inverse[..., :half, :half] = invert_lower(L[..., :half, :half])

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
+from scipy import special
 
 from ..aliases import Array
 from .linalg import cholesky, invert_lower
@@ -21,6 +22,10 @@ NUMPY = Ops(
     constant=np.asarray,
     log=np.log,
     exp=np.exp,
+    expm1=np.expm1,
+    erfc=special.erfc,
+    sigmoid=special.expit,
+    cumprod=np.cumprod,
     sqrt=np.sqrt,
     sum=np.sum,
     max=np.max,
@@ -34,6 +39,7 @@ NUMPY = Ops(
     diagonal=lambda matrices: np.einsum("...ii->...i", matrices),
     eye_like=lambda matrices: np.eye(matrices.shape[-1]),
     mean=np.mean,
+    weighed=np.dot,
     isnan=np.isnan,
     where=np.where,
     argwhere=np.argwhere,
@@ -47,9 +53,13 @@ NUMPY = Ops(
     whitener=lambda covariance: invert_lower(cholesky(covariance)),
 )
 TENSORFLOW = Ops(
-    constant=lambda array: tf.constant(array, tf.float64),
+    constant=lambda array: tf.convert_to_tensor(array, tf.float64),
     log=tf.math.log,
     exp=tf.exp,
+    expm1=tf.math.expm1,
+    erfc=tf.math.erfc,
+    sigmoid=tf.sigmoid,
+    cumprod=tf.math.cumprod,
     sqrt=tf.sqrt,
     sum=tf.reduce_sum,
     max=tf.reduce_max,
@@ -63,6 +73,8 @@ TENSORFLOW = Ops(
     diagonal=tf.linalg.diag_part,
     eye_like=lambda matrices: tf.eye(tf.shape(matrices)[-1], dtype=tf.float64),
     mean=tf.reduce_mean,
+    # The last axis, summed with these weights.
+    weighed=lambda values, weights: tf.tensordot(values, weights, 1),
     isnan=tf.math.is_nan,
     where=tf.where,
     argwhere=tf.where,
@@ -76,3 +88,7 @@ TENSORFLOW = Ops(
         tf.linalg.cholesky(covariance), tf.linalg.diag(tf.ones_like(covariance[..., 0]))
     ),
 )
+
+
+def ops_of(array: object) -> Ops:
+    return NUMPY if isinstance(array, np.ndarray) else TENSORFLOW

@@ -58,6 +58,12 @@ def computing() -> Iterator[None]:
                 limit.restore_original_limits()
 
 
+def even_runs(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
+    """Runs of at most `most` items, of which every thread gets as many."""
+    count = min(-(-len(items) // (most * _workers())) * _workers(), len(items))
+    return [items[k * len(items) // count : (k + 1) * len(items) // count] for k in range(count)]
+
+
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map` over threads, in order, with only a few results held at a time."""
     if len(items) < 2 or _workers() == 1 or getattr(_local, "inside", False):

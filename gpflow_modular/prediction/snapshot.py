@@ -88,6 +88,18 @@ class Snapshot:
 
         return [same(output) for output in self.structure.outputs]
 
+    @cached_property
+    def _likelihoods(self) -> dict[Output, Likelihood]:
+        """Each that is not Gaussian, with constants for its parameters."""
+        outputs = (output for output in self.structure.outputs if not output.noise)
+        with tf.init_scope():
+            return {o: reading_last(computable(self.gp.constants(o.node))) for o in outputs}
+
+    @cached_property
+    def _moments(self) -> dict[Output, Callable[..., Sequence[Array]] | None]:
+        families = {output: family_of(part) for output, part in self._likelihoods.items()}
+        return {o: family.moments if family.has_moments else None for o, family in families.items()}
+
     @property
     def function_names(self) -> list[str]:
         return [
@@ -204,8 +216,13 @@ class Snapshot:
         mean, var = mean[:, output.functions], var[:, output.functions]
         if noise is not None and self._noise_comes_along[self.structure.outputs.index(output)]:
             return mean, var + noise[:, output.functions]
+        if output.noise and output.noise.slot is not None:
+            levels = output.noise.constant(self.prior.values)
+            return mean, var + levels[output.column % len(levels)]
         if output.noise:
             return mean, var + output.noise_at(self.prior.values, self._inputs(X)[None])[0][0].T
+        if moments := self._moments[output]:
+            return moments(self._for_likelihood(output, X), mean, var)
         return self._through(output, _mean_and_var, X, mean, var)
 
     def _log_density(self, output: Output, X: Array, y: Array, *f: Array) -> Array:
@@ -232,7 +249,7 @@ class Snapshot:
                 var = latent[1][:, 0] if of_mean else var
                 columns += [mean, np.sqrt(var), *normal_quantiles(mean, var, tails).T]
                 continue
-            likelihood = reading_last(computable(self.gp.constants(output.node)))
+            likelihood = self._likelihoods[output]
             if not len(X):
                 columns += [np.zeros(0)] * (2 * len(classes) or 4)
             elif classes:

@@ -11,6 +11,7 @@ from ...aliases import Array
 from ...blueprints.tree import POSITIVE, Slot
 from ...core.bound import unexplained
 from ...core.conditional import Conditional
+from ...core.coordinates import moved_by
 from ...core.prior import Prior
 from ...core.problems import Accept
 from ...core.spec import Spec
@@ -93,8 +94,11 @@ class _DeviatingFit:
         gp, plan, slot = self.gp, self.plan, len(self.gp.values)
         structure = gp.holding(() if moving else gp.structure.inducing).structure
 
+        hints = meta_hints(plan, gp, self.survey, broad=True)
+        links = moved_by(hints, structure.mixing)
+
         def evaluate(values: Values, _: Array, gradient: bool) -> tuple[Array, Gradients, Accept]:
-            prior = Prior(structure, values[:slot], plan.jitter)
+            prior = Prior(structure, values[:slot], plan.jitter, gradient and links)
             solved = solve_deviating(prior, self.panels, values[slot][0], gradient)
             by_spread = {slot: solved.gradients[SPREAD][None]} if gradient else {}
             return np.array([solved.value]), solved.gradients | by_spread, lambda _: None
@@ -106,7 +110,7 @@ class _DeviatingFit:
             evaluate,
             (structure.tree, Slot(slot, POSITIVE)),
             [[*gp.batched, plan.spreads[None]]],
-            meta_hints(plan, gp, self.survey, broad=True) | {slot: self.hint},
+            hints | {slot: self.hint},
             np.array([slack * policy.deviation_tolerance(points) * (1 + moving)]),
             policy.steps_to_move(len(gp.Z) * len(structure.latents), points)
             if moving and self.placing

@@ -11,6 +11,7 @@ from ...core.covariance import Sloped, Stationary, stationary_part
 from ...core.spec import Spec
 from ...core.traced import Values
 from ..starts.sizing import LIKE_LENGTHSCALES, Created, hints_for, sized
+from .links import links_between
 from .plan import Plan
 from .survey import Survey
 
@@ -51,6 +52,7 @@ def meta_hints(plan: Plan, gp: Spec, survey: Survey, broad: bool = False) -> Hin
         unit = sd[:, None] / sd[np.arange(Q) % J]
         # A function's weight on its own latent would scale the prior of its slopes, which is held.
         free = ~(np.eye(J, Q, dtype=bool) & [isinstance(c, Sloped) for c in structure.covariances])
+        free &= links_between(plan, gp) if Q == J > policy.MOST_LINKS + 1 else True
         hints[structure.mixing] = Hint(0.3 * unit * free, 0 * unit, unit)
     return hints
 

@@ -18,6 +18,7 @@ from ...core.traced import Values
 from ...data.columns import Columns
 from ...data.dataset import Dataset
 from ...numerics.linalg import padded_size
+from ...numerics.threads import even_runs
 from ...privacy.protect import need_screening, screen
 from ...privacy.rare import without_rare
 from ...privacy.standouts import Repeats
@@ -103,7 +104,7 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
             // (inducing * ((length or policy.part_sample_rows(inducing)) + inducing)),
             1,
         )
-        groups += [group[start : start + step] for start in range(0, len(group), step)]
+        groups += map(list, even_runs(group, step))
     return groups
 
 
@@ -187,7 +188,7 @@ class Batch:
     def _climb(self, starts: Sequence[Values], which: Array, moving: bool = False) -> None:
         """Search for the parts `which`, and keep what beats their present values."""
         hints = {slot: hint.take(which) for slot, hint in self.hints.items()}
-        best = Trainer(policy.PART_STEPS).climb(
+        best = Trainer(policy.PART_STEPS, patience=policy.PART_PATIENCE).climb(
             "inducing points" if moving else "hyperparameters",
             lambda values, active, gradient: self.searched(values, which[active], gradient),
             self.structure.tree,

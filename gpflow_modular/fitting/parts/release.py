@@ -1,6 +1,7 @@
 """Freeze a trained batch into modules that pass the disclosure guard."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from ...privacy.guard import may_isolate, might_expose
 from ...privacy.protect import may_be_exposed, move_off_rows, protect
 from ...privacy.standouts import Reader
 from ..starts.sizing import noise_slots
-from .batch import Batch, Part, stacks
+from .batch import Batch, Part, batches, stacks
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +36,22 @@ def release(batch: Batch, retries: int = 2) -> list[Outcome]:
     if batch.sampled:  # each then needs all its own rows
         spans = [slice(b, b + 1) for b in range(len(batch.parts))]
     retries = 0 if batch.recipe.shared else retries
-    return [
-        outcome
-        for released in each(lambda s: _span(batch, s, retries), spans)
-        for outcome in released
-    ]
+    results = list(chain(*each(lambda span: _span(batch, span, retries > 0), spans)))
+
+    def afresh(parts: list[Part]) -> list[Outcome]:
+        """So that the withheld rows leave no trace in the hyperparameters."""
+        again = Batch(batch.recipe, parts)
+        again.train()
+        again.move_inducing()
+        return release(again, retries - 1)
+
+    groups = batches(batch.recipe, [result for result in results if isinstance(result, Part)])
+    redone = {outcome.key: outcome for outcome in chain(*each(afresh, groups))}
+    return [redone[result.key] if isinstance(result, Part) else result for result in results]
 
 
-def _span(batch: Batch, span: slice, retries: int) -> list[Outcome]:
+def _span(batch: Batch, span: slice, may_retry: bool) -> list[Outcome | Part]:
+    """A part that has lost rows comes back as what is left of it, if it may be trained again."""
     recipe, which = batch.recipe, np.arange(len(batch.parts))[span]
     values = [value[span].copy() for value in batch.values]
     Z, parts = values[batch.structure.inducing[0]], batch.parts[span]
@@ -67,7 +76,7 @@ def _span(batch: Batch, span: slice, retries: int) -> list[Outcome]:
     else:
         suspect |= may_isolate(assembly.leverage, batch.structure)
     return [
-        _protected(batch, assembly, place, b, retries)
+        _protected(batch, assembly, place, b, may_retry)
         if exposed[place]
         else _outcome(assembly, place, parts[place], batch.converged[b], not suspect[place])
         for place, b in enumerate(which)
@@ -118,7 +127,9 @@ def _calibrated(batch: Batch, assembly: Assembly, which: Array) -> Assembly:
     return replace(assembly, values=values)
 
 
-def _protected(batch: Batch, assembly: Assembly, place: int, b: int, retries: int) -> Outcome:
+def _protected(
+    batch: Batch, assembly: Assembly, place: int, b: int, may_retry: bool
+) -> Outcome | Part:
     part, slot = batch.parts[b], batch.structure.inducing[0]
     values = [value[[place]] for value in assembly.prior.values]
 
@@ -136,12 +147,8 @@ def _protected(batch: Batch, assembly: Assembly, place: int, b: int, retries: in
     if Z.shape == values[slot][0].shape and data is part.data:
         return _outcome(assembly, place, part, batch.converged[b], False)
     left = part.keeping(data)
-    if retries and left.withheld > part.withheld:
-        # Start afresh, so that the withheld rows leave no trace in the hyperparameters.
-        again = Batch(batch.recipe, [left])
-        again.train()
-        again.move_inducing()
-        return release(again, retries - 1)[0]
+    if may_retry and left.withheld > part.withheld:
+        return left
     protected = _calibrated(batch, on(Z, data), np.array([b]))
     return _outcome(protected, 0, left, batch.converged[b], False)
 
