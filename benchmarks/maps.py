@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 import problems
-from harness import duration, header, row, run_cases, timed, verdict
+from harness import duration, header, ratio, row, run_cases, timed, verdict
 from scoring import HEADINGS, against_ensembles, gaussian_scores
 
 import gpflow_modular as gm
@@ -39,6 +39,7 @@ def dealt(part, count):
 
 SPLITS = {
     "regional": gm.partition,
+    "open": gm.partition,
     "random": lambda data: dealt(data, 32),
     "both": lambda data: [
         own for part in gm.partition(data, rows=1600).values() for own in dealt(part, 4)
@@ -55,31 +56,39 @@ def vecchia(train, X):
         gp_coords=train[0].to_numpy(), gp_approx="vecchia", num_neighbors=20, **family
     )
     model.fit(y=train[1].to_numpy(), X=np.ones((len(train[1]), 1)))
-    found = model.predict(
-        gp_coords_pred=X.to_numpy(), X_pred=np.ones((len(X), 1)), predict_var=True
-    )
-    return found["mu"], found["var"]
+    inputs = {"gp_coords_pred": X.to_numpy(), "X_pred": np.ones((len(X), 1))}
+    found, seconds = timed(model.predict, predict_var=True, **inputs)
+    return found["mu"], found["var"], seconds
 
 
 def compare(name, options):
     train, test = load(name, options)
     label, to_beat = f"{name} ({len(train[0]):,} × {train[0].shape[1]})", None
     if options.gpboost:
-        predicted, seconds = timed(vecchia, train, test[0])
+        (*predicted, predicting), baseline = timed(vecchia, train, test[0])
         to_beat, rmse, covered = gaussian_scores(test[1], *predicted)
         cells = f"{to_beat:.3f}", "", "", f"{covered:.1%}", "", f"{rmse:.4g}", ""
-        row(label, "GPBoost, pooled", *cells, duration(seconds))
+        row(
+            label,
+            "GPBoost, pooled",
+            *cells,
+            duration(baseline),
+            "",
+            duration(predicting / len(test[1])),
+        )
 
-    def ours(split):
-        meta = gm.MetaGP(gm.fit_modules(split(train))).fit()
-        meta.predict_y(test[0])
-        return meta
+    def ours(how):
+        modules = gm.fit_modules(SPLITS[how](train), allow_disclosure=how == "open")
+        meta = gm.MetaGP(modules).fit()
+        return meta, timed(meta.predict_y, test[0])[1]
 
     for how in options.splits:
-        meta, seconds = timed(ours, SPLITS[how])
+        (meta, predicting), seconds = timed(ours, how)
         cells, nlpd, rmse = against_ensembles(meta, test)
         close = "" if to_beat is None else verdict(nlpd <= to_beat + 0.1)
-        row(label, how, *cells, f"{rmse:.4g}", close, duration(seconds))
+        faster = "" if to_beat is None else ratio(baseline / seconds)
+        times = duration(seconds), faster, duration(predicting / len(test[1]))
+        row(label, how, *cells, f"{rmse:.4g}", close, *times)
 
 
 if __name__ == "__main__":
@@ -88,5 +97,6 @@ if __name__ == "__main__":
     parser.add_argument("--data", metavar="FOLDER", required=True, help="the folder with the maps")
     parser.add_argument("--splits", type=lambda text: text.split(","), default=list(SPLITS))
     parser.add_argument("--gpboost", action=argparse.BooleanOptionalAction, default=True)
-    headings = "Set", "Split", *HEADINGS, "RMSE", "Within 0.1 of GPBoost", "Time"
+    headings = "Set", "Split", *HEADINGS, "RMSE", "Within 0.1 of GPBoost"
+    headings += "Time", "Faster by", "Predicting a row"
     run_cases(parser, {name: partial(compare, name) for name in MAPS}, partial(header, *headings))

@@ -56,7 +56,23 @@ SMALL = {
     "boston": ("MASS", "Boston", "lstat rm", "medv", False),
     "growth": ("MASS", "GAGurine", "Age", "GAG", False),
 }
-SETS = TUNING | UNSEEN | SMALL
+WIDE = {
+    "baseball": ("plyr", "baseball", "year g ab h X2b X3b hr rbi sb bb", "r", False),
+    "loans": (
+        "openintro",
+        "loans_full_schema",
+        "annual_income debt_to_income earliest_credit_line inquiries_last_12m total_credit_lines "
+        "open_credit_lines total_credit_limit total_credit_utilized accounts_opened_24m "
+        "num_satisfactory_accounts num_active_debit_accounts total_debit_limit "
+        "num_total_cc_accounts num_open_cc_accounts num_cc_carrying_balance num_mort_accounts "
+        "account_never_delinq_percent loan_amount installment emp_length",
+        "interest_rate",
+        True,
+    ),
+}
+SETS = TUNING | UNSEEN | SMALL | WIDE
+# From 2 inputs to 20.
+BY_WIDTH = "deliveries", "storms", "computers", *WIDE
 
 
 def load(name, most=10_000, seed=0):

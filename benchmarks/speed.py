@@ -3,24 +3,29 @@
 import argparse
 
 from harness import run_cases
-from targets import merging, mixed, modules, outputs, prediction, scaling, table
+from targets import features, merging, mixed, modules, outputs, prediction, scaling, table
 
 CASES = {
     "modules": modules.gaussian,
     "bernoulli": modules.bernoulli,
+    "tables": modules.real_tables,
     "bound": merging.against_printed_bound,
     "meta-growth": merging.more_modules,
     "regions": scaling.many_regions,
     "add": merging.daily_add,
     "pooled": merging.fewer_rows,
     "million": merging.million_rows,
+    "million-pooled": merging.million_pooled,
     "airline": merging.airline,
     "mixed": mixed.against_switched_likelihood,
     "outputs": outputs.more_outputs,
     "london": outputs.london,
     "predict": prediction.speed,
+    "few-rows": prediction.few_rows,
+    "intervals": prediction.count_intervals,
     "predict-memory": prediction.memory,
     "tenfold": scaling.tenfold,
+    "features": features.tenfold,
     "loop": scaling.many_fits,
     "small": modules.small_job,
     "import": modules.importing,

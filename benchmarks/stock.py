@@ -31,6 +31,11 @@ class Standardised:
         mean, var = self.model.predict_y(self.inputs(X))
         return mean.numpy() * self.y_scale + self.y_offset, var.numpy() * self.y_scale**2
 
+    def compiled_predict_y(self, X):
+        """For an `SGPR` of many rows, whose every prediction passes over them."""
+        mean, var = tf.function(self.model.predict_y)(self.inputs(X))
+        return mean.numpy() * self.y_scale + self.y_offset, var.numpy() * self.y_scale**2
+
     def predict_log_density(self, data):
         return self.model.predict_log_density(self.rows(data)).numpy() - np.log(self.y_scale)
 

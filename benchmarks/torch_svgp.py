@@ -20,9 +20,14 @@ class Batched(gpytorch.models.ApproximateGP):
         super().__init__(
             gpytorch.variational.VariationalStrategy(self, Z, q, learn_inducing_locations=False)
         )
+        # As the package chooses: a Matérn kernel where the points are enough for one.
+        rich = Z.shape[1] > 8 * max(Z.shape[2], 2)
+        family = gpytorch.kernels.MaternKernel if rich else gpytorch.kernels.RBFKernel
         self.mean = gpytorch.means.ConstantMean(**batch)
-        self.kernel = gpytorch.kernels.ScaleKernel(gpytorch.kernels.RBFKernel(**batch), **batch)
-        self.kernel.base_kernel.lengthscale = 2.0
+        self.kernel = gpytorch.kernels.ScaleKernel(
+            family(ard_num_dims=Z.shape[2], **batch), **batch
+        )
+        self.kernel.base_kernel.lengthscale = max(2.0, Z.shape[2] ** 0.5)
 
     def forward(self, X):
         return gpytorch.distributions.MultivariateNormal(self.mean(X), self.kernel(X))

@@ -54,7 +54,7 @@ def london_parts(options, seed):
 
 def modules_of(output, parts):
     likelihood = None if output == "price" else gm.likelihoods.Bernoulli()
-    return gm.fitmodules_of(parts, likelihood=likelihood, output=output)
+    return gm.fit_modules(parts, likelihood=likelihood, output=output)
 
 
 def _pooled(options, output, data, test):

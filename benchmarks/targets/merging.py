@@ -89,31 +89,41 @@ def _end_to_end(parts, in_a_module, in_the_meta):
     return gm.MetaGP(modules, num_inducing=in_the_meta).fit()
 
 
-def _against_pooled(count, baselines):
-    """Yields a row's cells and both RMSEs, for each `{description: rows that SGPR learns on}`."""
+def _against_pooled(count):
+    """A row's cells, and both RMSEs."""
     parts, (X, _, f) = problems.toy_parts(count), problems.toy_test()
     meta, seconds = timed(_end_to_end, parts, 3, 35)
-    data, ours = problems.pooled(parts), gm.metrics.rmse(f, meta.predict_y(X)[0])
-    for description, learn_on in baselines.items():
-        model, baseline = timed(stock.sgpr, data, 35, learn_on=learn_on)
-        theirs = gm.metrics.rmse(f, model.predict_y(X)[0])
-        case = f"{len(data[0]):,} rows end to end, against {description}"
-        yield (case, seconds, baseline, f"RMSE {ours:.4f} / {theirs:.4f}"), ours, theirs
+    model, baseline = timed(stock.sgpr, problems.pooled(parts), 35)
+    ours, theirs = (gm.metrics.rmse(f, each.predict_y(X)[0]) for each in (meta, model))
+    case = f"{len(parts) * len(parts[0][0]):,} rows in {count:,} modules, against pooled `SGPR`"
+    return (case, seconds, baseline, f"RMSE {ours:.4f} / {theirs:.4f}"), ours, theirs
 
 
 def fewer_rows(options):
     for count in options.size((50, 500), (50,)):
-        cells, ours, theirs = next(_against_pooled(count, {"pooled SGPR": None}))
+        cells, ours, theirs = _against_pooled(count)
         race(*cells, also=("RMSE within 10%", ours <= 1.1 * theirs))
 
 
 def million_rows(options):
-    count, sample = options.size((5000, 20_000), (50, 1000))
-    shortcut = f"pooled SGPR whose hyperparameters come from {sample:,} of them"
-    results = _against_pooled(count, {"pooled SGPR": None, shortcut: sample})
-    cells, ours, _ = next(results)
+    count = options.size(5000, 50)
+    cells, ours, _ = _against_pooled(count)
     race(*cells, least=5, also=("RMSE < 0.03", ours < 0.03))
-    race(*next(results)[0])
+
+
+def million_pooled(options):
+    """From the table to predictions, on 35 points. `SGPR` meets most rows only when it predicts."""
+    count, sample = options.size((5000, 20_000), (50, 1000))
+    data, (X, _, f) = problems.pooled(problems.toy_parts(count)), problems.toy_test()
+    stock.sgpr(problems.toy_parts(1)[0], 3)  # TensorFlow's first trace is off the clock
+    model, training = timed(stock.sgpr, data, 35, learn_on=sample)
+    predicted, compiled = timed(model.compiled_predict_y, X)
+    baseline = training + min(compiled, timed(model.predict_y, X)[1])
+    found, seconds = timed(lambda: gm.fit_module(data, num_inducing=35).predict_y(X))
+    ours, theirs = (gm.metrics.rmse(f, mean) for mean, _ in (found, predicted))
+    case = f"`fit_module` on {len(data[0]):,} pooled rows, against `SGPR` tuned on {sample:,}"
+    also = "RMSE within 5%", ours <= 1.05 * theirs
+    race(case, seconds, baseline, f"RMSE {ours:.4f} / {theirs:.4f}", least=2, also=also)
 
 
 def airline(options):

@@ -3,12 +3,14 @@
 import json
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
 import problems
+import real_data
 import stock
-from harness import duration, each_in_a_loop, import_seconds, in_fresh_process, timed
+from harness import duration, each_in_a_loop, import_seconds, in_fresh_process, in_version, timed
 from scipy.special import expit
 
 import gpflow_modular as gm
@@ -47,17 +49,63 @@ def gaussian(options):
     if not options.torch:
         return skipped(case, "needs --torch")
     ours = _bound(modules)
-    best = _gpytorch(options.torch, parts, modules, goal=ours, limit=options.size(45, 3))
+    best = _gpytorch(
+        options.torch, parts, [m.Z for m in modules], goal=ours, limit=options.size(45, 3)
+    )
     outcome = "until it reaches our bound" if best["bound"] >= ours else "until its best bound"
     accuracy = f"bound a row {ours:.4f} / {best['bound']:.4f}"
     race(f"{case}, {outcome}", seconds, best["seconds"], accuracy, least=3)
 
 
-def _gpytorch(python, parts, modules, **stop):
+def _default_modules(tables):
+    """By table: the seconds, the modules' mean test NLPD, and the modules' bound and points."""
+    gm.fit_modules(problems.toy_parts(2))
+    found = {}
+    for name, (parts, test) in tables.items():
+        with warnings.catch_warnings(action="ignore"):
+            modules, seconds = timed(gm.fit_modules, parts)
+        nlpd = np.mean([gm.metrics.nlpd(module, test) for module in modules])
+        found[name] = seconds, nlpd, _bound(modules), max(len(module.Z) for module in modules)
+    return found
+
+
+def real_tables(options):
+    case = "Default modules of 500 rows"
+    if not options.released:
+        return skipped(case, "needs --released")
+    tables = {}
+    for name in options.size(real_data.BY_WIDTH, real_data.BY_WIDTH[:1]):
+        (X, y), test = real_data.hold_out(*real_data.load(name, options.size(10_000, 1300)))
+        starts = range(0, len(X) - 499, 500)
+        tables[name] = [(X.values[k : k + 500], y.values[k : k + 500, None]) for k in starts], test
+    ours, before = (in_version(v, _default_modules, tables) for v in (None, options.released))
+    for name, (parts, _) in tables.items():
+        (seconds, nlpd, bound, points), (baseline, theirs, *_) = ours[name], before[name]
+        what = f"{case}: {len(parts)} of {name}, with {parts[0][0].shape[1]} inputs, against"
+        also = "NLPD within 0.01", nlpd <= theirs + 0.01
+        race(
+            f"{what} version 0.1.0",
+            seconds,
+            baseline,
+            f"NLPD {nlpd:.3f} / {theirs:.3f}",
+            least=3,
+            also=also,
+        )
+        if options.torch:
+            Z = [
+                X.mean(0) + X.std(0) * stock.spread((X - X.mean(0)) / X.std(0), points)
+                for X, _ in parts
+            ]
+            best = _gpytorch(options.torch, parts, Z, goal=bound, limit=options.size(20, 2))
+            accuracy = f"bound a row {bound:.3f} / {best['bound']:.3f}"
+            race(f"{what} GPyTorch's batched SVGP", seconds, best["seconds"], accuracy, least=2)
+
+
+def _gpytorch(python, parts, Z, **stop):
     X, y = map(np.stack, zip(*parts))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "parts.npz"
-        np.savez(path, X=X, y=y[..., 0], Z=np.stack([module.Z for module in modules]), **stop)
+        np.savez(path, X=X, y=y[..., 0], Z=np.stack(Z), **stop)
         script = Path(__file__).parents[1] / "torch_svgp.py"
         return json.loads(subprocess.check_output([python, script, path]))
 

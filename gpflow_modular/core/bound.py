@@ -6,7 +6,7 @@ Gaussian evidence gives `q` in closed form, from its `Statistics`. Other rows ar
 Gaussian factors, which natural-gradient steps bring to agree with `q`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -77,15 +77,34 @@ def solve(
     """Find the best `q`, to within `tolerance` nats."""
     passes = project(prior, blocks)
     conjugate = all(block.conjugate for block in blocks)
+    if conjugate and not gradient:
+        return _in_one_pass(prior, passes)
     if conjugate:
         q, precision = statistics(passes).closed_form(prior)
-        value = -q.kl() if gradient else score(prior, passes, q)[0] - q.kl()
-        solution = Solution(q, precision, value, [None] * len(blocks), {})
+        solution = Solution(q, precision, -q.kl(), [None] * len(blocks), {})
     else:
         solution = _settle(prior, passes, memory or _first_factors(prior, passes), tolerance)
     if gradient:
         _add_gradient(prior, passes, solution, also_score=conjugate)
     return solution
+
+
+def _in_one_pass(prior: Prior, passes: Passes[Projection]) -> Solution:
+    """For Gaussian evidence: the bound at `v = 0`, plus what the best `q` gains on that."""
+    values = []
+
+    def of(index: int, view: Projection) -> tuple[Array, Statistics]:
+        value = view.block.score(prior.values, view.mean, view.unexplained()).value
+        return value, view.statistics(view.block.factors(prior.values, None))
+
+    def parts() -> Iterator[Statistics]:
+        for value, part in passes.map(of):
+            values.append(value)
+            yield part
+
+    sums = Statistics.total(parts())
+    q, precision = sums.closed_form(prior)
+    return Solution(q, precision, np.sum(values, 0) + sums.gain(q), [None] * len(values), {})
 
 
 def unexplained(

@@ -19,6 +19,7 @@ from ..numerics.ops import TENSORFLOW, Ops
 # TensorFlow has no tree, so it searches runs of this many points by their bounding boxes.
 _RUN = 64
 _FAR = 1e9
+_GATHER_COST = 12
 
 
 class Neighbourhood(NamedTuple):
@@ -135,7 +136,15 @@ def _nearest(points: tf.Tensor, X: tf.Tensor) -> tf.Tensor:
             return -best.values[:, -1:], run * _RUN + best.indices % _RUN
 
         within = tf.math.count_nonzero(least <= among(2)[0], 1, dtype=tf.int32)
-        return among(tf.maximum(tf.reduce_max(within), 1))[1]
+        count = tf.maximum(tf.reduce_max(within), 1)
+        # Boxes rule out little in many dimensions, and one product is far quicker than a gather.
+        return tf.cond(
+            _GATHER_COST * count > tf.shape(runs)[0], lambda: among_all(x), lambda: among(count)[1]
+        )
+
+    def among_all(x: tf.Tensor) -> tf.Tensor:
+        closeness = tf.matmul(x, points, transpose_b=True) - tf.reduce_sum(points**2, 1) / 2
+        return tf.math.top_k(closeness, policy.NEAREST + 1).indices
 
     length = tf.clip_by_value((1 << 23) // tf.size(points), 1, tf.clip_by_value(rows, 1, 1024))
     padded = tf.pad(X, [[0, tf.maximum(-rows % length, 1 - rows)], [0, 0]])

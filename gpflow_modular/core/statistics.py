@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..aliases import Array
-from ..numerics.linalg import T, inverse_root
+from ..numerics.linalg import T, diagonal, inverse_root
 from .posterior import Posterior
 from .prior import Prior
 from .traced import accumulate
@@ -40,6 +40,11 @@ class Statistics:
         else:
             mean = root @ (T(root) @ shift)
         return Posterior(mean.reshape(shift.shape[:3]), root), precision
+
+    def gain(self, q: Posterior) -> Array:
+        """What the best `q` adds to the bound of each problem."""
+        fit = sum(np.sum(b * q.mean[:, i], 1) for i, b in self.shift.items())
+        return 0.5 * fit + np.log(diagonal(q.root)).sum((1, 2))
 
     def _coupled(self, root: Array, shift: Array) -> Array:
         """`B⁻¹ b`. Latents that do not touch each other are eliminated first, block by block."""

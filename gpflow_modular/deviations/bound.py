@@ -51,7 +51,7 @@ def panels_of(by_function: Sequence[Deviations], inducing: int) -> list[Panel]:
         Panel(function, Stack.of([deviations.witnesses[k] for k in group], deviations.usual))
         for function, deviations in enumerate(by_function)
         for group in alike_in_size(
-            [w.site for w in deviations.witnesses], block_length(inducing) // 2
+            [w.site for w in deviations.witnesses], block_length(inducing) // 4
         )
     ]
 
@@ -79,8 +79,7 @@ def solve_deviating(
 
     sums = Statistics.total(statistics())
     q, _ = sums.closed_form(prior)
-    value = sum(misfits) + 0.5 * sum(np.sum(b * q.mean[:, i]) for i, b in sums.shift.items())
-    value += np.log(diagonal(q.root)).sum()
+    value = sum(misfits) + sums.gain(q)[0]
     gradients: Gradients = {}
     if gradient:
         covariances = (q.root @ T(q.root))[0]

@@ -51,7 +51,10 @@ def might_expose(Z: Array, X: Array) -> Array:
 def exposing(Z: Array, X: Array) -> Array:
     """Which inducing points sit on a row that fewer than five rows share."""
     spots, rows, margin = _shadows(Z, X)
-    order, near = np.argsort(rows), policy.ON_ROW * np.ptp(X, axis=0)
+    # Sorting all rows of a large part would cost a tenth of its fit.
+    edges = np.append(np.sort(spots), np.inf)
+    order = np.flatnonzero(edges[edges.searchsorted(rows - margin)] <= rows + margin)
+    order, near = order[np.argsort(rows[order])], policy.ON_ROW * np.ptp(X, axis=0)
     starts, stops = rows[order].searchsorted([spots - margin, spots + margin])
     exposed = stops > starts
     for i in np.flatnonzero(exposed):

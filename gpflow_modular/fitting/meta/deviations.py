@@ -25,7 +25,7 @@ from ..trainer import Trainer
 from .inducing import place
 from .levels import centres, is_biased
 from .plan import Plan
-from .priors import broadened, meta_hints, meta_starts, spread_prior
+from .priors import apart, broadened, meta_hints, meta_starts, spread_prior
 from .survey import Survey
 
 
@@ -92,7 +92,8 @@ class _DeviatingFit:
     def climb(self, stage: str, slack: float = 1, moving: bool = False) -> None:
         """:param moving: whether the inducing points are trained too."""
         gp, plan, slot = self.gp, self.plan, len(self.gp.values)
-        structure = gp.holding(() if moving else gp.structure.inducing).structure
+        held = [*(() if moving else gp.structure.inducing), *(apart(plan, gp) if slack > 1 else ())]
+        structure = gp.holding(held).structure
 
         hints = meta_hints(plan, gp, self.survey, broad=True)
         links = moved_by(hints, structure.mixing)

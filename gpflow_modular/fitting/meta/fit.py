@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from ... import policy
 from ...core.coordinates import Hints
 from ...core.posterior import Posterior
@@ -16,7 +14,7 @@ from .deviations import learn_deviations
 from .inducing import place
 from .new_rows import modules_of, with_learned_likelihoods
 from .plan import Plan, deviating_posterior, with_default_noise
-from .priors import meta_hints, meta_starts
+from .priors import apart, meta_hints, meta_starts
 from .survey import Survey
 
 
@@ -96,13 +94,9 @@ class _PlainFit(SingleFit):
 
     def start(self) -> None:
         """A rough fit from the best start, with the functions apart."""
-        gp, slot = self.gp, self.gp.structure.mixing
-        apart = (
-            [slot]
-            if slot is not None and self.plan.default_kernel and _is_diagonal(gp, slot)
-            else []
-        )
-        held, starts = [*gp.structure.inducing, *apart], meta_starts(self.plan, gp, self.survey)
+        gp = self.gp
+        held = [*gp.structure.inducing, *apart(self.plan, gp)]
+        starts = meta_starts(self.plan, gp, self.survey)
         self.climb("rough hyperparameters", self.hints, held, starts, policy.ROUGH_SLACK)
 
     def place(self, share: float = 1.0) -> None:
@@ -126,7 +120,3 @@ class _PlainFit(SingleFit):
         sites, constant = self.modules.blocks(self.gp.structure, self.plan.outputs, len(self.gp.Z))
         self.pose(self.rows, sites, self.survey.sizes.rows[0])
         self.trainer.offset = constant
-
-
-def _is_diagonal(gp: Spec, slot: int) -> bool:
-    return np.array_equal(gp.values[slot] != 0, np.eye(len(gp.values[slot])))

@@ -34,6 +34,13 @@ def broadened(plan: Plan, gp: Spec, survey: Survey) -> Spec:
     return gp.at(values)
 
 
+def apart(plan: Plan, gp: Spec) -> list[int]:
+    """The slot of a default `W` that shares nothing yet. Held so, a rough search costs far less."""
+    if (slot := gp.structure.mixing) is None or not plan.default_kernel:
+        return []
+    return [slot] * np.array_equal(gp.values[slot] != 0, np.eye(len(gp.values[slot])))
+
+
 def meta_hints(plan: Plan, gp: Spec, survey: Survey, broad: bool = False) -> Hints:
     """:param broad: expect longer lengthscales than the modules', as deviations take the detail."""
     structure, sizes = gp.structure, survey.sizes.shortened(_longer(survey) ** (broad / 2))

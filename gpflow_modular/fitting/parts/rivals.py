@@ -22,6 +22,20 @@ def fit_own(recipe: Recipe, parts: list[Part]) -> list[Outcome]:
     batch.train()
     if recipe.may_disclose and recipe.num_inducing is None:
         return _fit_openly(batch)
+    if (
+        batch.sampled
+        and recipe.created.kernel
+        and not recipe.family
+        and (needy := batch.needy()).size
+    ):
+        # Points that are too few for a rough kernel may do for a smooth one. On a sample, that is
+        # cheap to find out.
+        smooth = _continued(batch, needy, replace(recipe, family=kernels.SquaredExponential))
+        if (wins := smooth.objective > batch.objective[needy] + policy.SMOOTHER_GAIN).any():
+            won = [parts[b] for b in needy[wins]]
+            groups = (smooth.recipe, won), (recipe, [part for part in parts if part not in won])
+            outcomes = {o.key: o for how, group in groups if group for o in fit_own(how, group)}
+            return [outcomes[part.key] for part in parts]
     if recipe.Z is None:
         batch.move_inducing()
     outcomes = release(batch)
