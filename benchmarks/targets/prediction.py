@@ -70,7 +70,7 @@ def speed(options):
 
 
 def few_rows(options):
-    """On 50 inducing points. A likelihood that reads a column takes the last."""
+    """On 50 inducing points. The compiled cached posterior is even given a ready tensor."""
     built_in = gm.likelihoods
     likelihoods = [
         *(gpflow.likelihoods.Gaussian(), built_in.Bernoulli(), built_in.Categorical(4)),
@@ -87,10 +87,9 @@ def few_rows(options):
         cached = stock.compiled(predict_y, INPUTS + reads)
         for rows in 1, 1000:
             X = np.column_stack([_queries(rows), np.full((rows, int(reads)), 5.0)])
-            (result, seconds), (expected, baseline) = (
-                _clock(f, X, 0.3) for f in (model.predict_y, cached)
-            )
-            case = f"`predict_y` of {type(likelihood).__name__} on {rows:,} row(s), against the compiled cached posterior"
+            result, seconds = _clock(model.predict_y, X, 0.3)
+            expected, baseline = _clock(cached, tf.constant(X), 0.3)
+            case = f"`predict_y` of {type(likelihood).__name__} on {rows:,} row(s), against GPflow"
             race(
                 case,
                 seconds,
