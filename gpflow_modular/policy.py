@@ -17,7 +17,7 @@ MODEL_STEPS = 1000
 # A search has levelled off when it gained little over a third as many steps as it has parameters,
 # within these limits. Long, curved valleys have slow stretches.
 PATIENCE = 2, 10
-# A part stops sooner: the meta-GP learns the kernel again, and this saves a quarter of the time.
+# A part's hyperparameters stop sooner, as the meta-GP learns the kernel again.
 PART_PATIENCE = 2, 4
 # `q` is solved this much more tightly than the hyperparameters, whose gradient assumes its best.
 INNER_TIGHTER = 10
@@ -329,7 +329,7 @@ def steps_to_move(inducing: int, points: int) -> int:
 
 # The latents beside its own that a function draws on, where there are more to choose from. Each
 # must explain this share of it.
-MOST_LINKS, LEAST_LINK_GAIN = 3, 0.05
+MOST_SHARED, LEAST_SHARED_GAIN = 3, 0.05
 
 # ---- Predictions
 

@@ -20,11 +20,15 @@ class Prior:
     """Holds `L` with `L Lᵀ = K_ZZ + jitter` for each latent: `u = L v` and `v ~ N(0, I)`."""
 
     def __init__(
-        self, structure: Structure, values: Values, jitter: Jitter, links: Array | bool = False
+        self,
+        structure: Structure,
+        values: Values,
+        jitter: Jitter,
+        free_mixing: Array | bool = False,
     ) -> None:
-        """:param links: which entries of `W` need a gradient, even while they are 0."""
+        """:param free_mixing: which entries of `W` need a gradient, even while they are 0."""
         self.structure, self.values, self.jitter = structure, values, jitter
-        self.links = links & bool(structure.learns_mixing)
+        self.free_mixing = free_mixing & bool(structure.learns_mixing)
         self.Z = [values[index] for index in structure.inducing]
         self.count, self.size, inputs = self.Z[0].shape
         self.roots, self.whiteners, self._pulls, variances = [], [], [], []
@@ -61,7 +65,7 @@ class Prior:
         """The latents that reach these functions, or would if `W` moved."""
         if self.structure.mixing is None:
             return functions
-        reaches = self.W.any(0) | self.links
+        reaches = self.W.any(0) | self.free_mixing
         return np.flatnonzero(reaches[list(functions)].any(0)).tolist() or range(len(self.Z))
 
     def white(self) -> Array:

@@ -29,7 +29,7 @@ class Problems:
         self.tolerance = tolerance
         self.memory: Memory | None = None
         # The entries of a trainable `W` that the search moves.
-        self.links: Array | bool = True
+        self.free_mixing: Array | bool = True
 
     def __call__(
         self, values: Values, which: Array, gradient: bool
@@ -60,7 +60,7 @@ class Problems:
     def solve(
         self, values: Values, which: Array, gradient: bool = False, tolerance: float | None = None
     ) -> tuple[Prior, Solution]:
-        prior = Prior(self.structure, values, self.jitter, gradient and self.links)
+        prior = Prior(self.structure, values, self.jitter, gradient and self.free_mixing)
         limit = self.tolerance[which] if tolerance is None else tolerance
         return prior, solve(prior, self.blocks_of(which), self.memory_of(which), limit, gradient)
 

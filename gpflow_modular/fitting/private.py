@@ -46,6 +46,11 @@ def private_module(
     inputs, label, y = raw_columns(data)
     output = output or label or DEFAULT_OUTPUT
     key = next((key for key in (output, label) if key in privacy.bounds), label or output)
+    if key in inputs:
+        raise ArgumentError(
+            f"The target and an input are both named {key!r}, so they would share their bounds. "
+            "Name the target with output=."
+        )
     likelihood, target, y = _read_target(y, privacy.of(key, "the target"), likelihood)
     basis = Basis.of(privacy, list(inputs))
     release = Release.of(privacy, tuple(inputs), target, exact_sums(basis, basis.cells(inputs), y))

@@ -57,7 +57,7 @@ class SingleFit:
         """
         paused, tolerance = self.gp.holding(held), np.array([slack * self.tolerance])
         self.problem.structure, starts = paused.structure, [self.gp.batched, *starts]
-        self.problem.links = moved_by(hints, paused.structure.mixing)
+        self.problem.free_mixing = moved_by(hints, paused.structure.mixing)
         best = self.trainer.climb(stage, self.problem, paused.tree, starts, hints, tolerance, steps)
         _check_finite(best.objective)
         self.gp = self.gp.at(best.values)

@@ -26,7 +26,7 @@ from ..deviations.model import Deviations
 from ..errors import NumericalError
 from ..evidence.module import FrozenModule, all_inputs, identify
 from ..prediction.snapshot import Snapshot
-from ..privacy.guard import Release, risks_of
+from ..privacy.guard import Exposure, risks_of
 
 
 def row_blocks(
@@ -151,7 +151,7 @@ class Assembly:
         targets = data.Y.T
         observed = tuple(len(y) - np.count_nonzero(np.isnan(y)) for y in targets)
         sites = self.sites[problem]
-        release = Release(
+        exposure = Exposure(
             data,
             self.prior.structure,
             sites,
@@ -166,8 +166,8 @@ class Assembly:
             "rows": observed,
             "flat": tuple(bool(np.fmax.reduce(y) == np.fmin.reduce(y)) for y in targets),
             "learned_noise": tuple(output.learns_noise for output in self.prior.structure.outputs),
-            "risks": risks_of(release),
-            "input_sd": spread(data.X) if self._hides_slopes(len(release.Z), data) else None,
+            "risks": risks_of(exposure),
+            "input_sd": spread(data.X) if self._hides_slopes(len(exposure.Z), data) else None,
         }
 
     def _hides_slopes(self, points: int, data: Dataset) -> bool:

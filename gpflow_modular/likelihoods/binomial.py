@@ -60,6 +60,6 @@ class Binomial(Counts):
     def _conditional_variance(self, X: TensorType, F: TensorType) -> tf.Tensor:
         return self.given(X) * tf.sigmoid(F) * tf.sigmoid(-F)
 
-    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+    def mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
         trials, (share, spread) = self.given(X), sigmoid_moments(Fmu, Fvar)
         return trials * share, trials * (share * (1 - share) + (trials - 1) * spread)

@@ -63,7 +63,7 @@ class HetGaussian(_TwoFunctions):
         precision = tf.exp(Fvar[..., 1] / 2 - Fmu[..., 1])
         return -0.5 * (np.log(2 * np.pi) + Fmu[..., 1] + squares * precision)
 
-    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+    def mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
         return Fmu[..., :1], Fvar[..., :1] + ops_of(Fmu).exp(Fmu[..., 1:] + Fvar[..., 1:] / 2)
 
     def _predict_log_density(
@@ -97,7 +97,7 @@ class Gamma(_TwoFunctions):
         normaliser = expect(lambda g: g * tf.exp(g) - tf.math.lgamma(tf.exp(g)), g, Fvar[..., 1])
         return normaliser + shape * (log_y - f - tf.exp(log_y - f + Fvar[..., 0] / 2)) - log_y
 
-    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+    def mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
         ops = ops_of(Fmu)
         mean = ops.exp(Fmu[..., :1] + Fvar[..., :1] / 2)
         within = ops.exp(Fvar[..., :1] + Fvar[..., 1:] / 2 - Fmu[..., 1:])
@@ -129,7 +129,7 @@ class Beta(_TwoFunctions):
     ) -> tf.Tensor:
         return self.training_quadrature(self._quadrature_log_prob, Fmu, Fvar, X=X, Y=Y)[..., 0]
 
-    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+    def mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
         ops, f, g = ops_of(Fmu), (Fmu[..., :1], Fvar[..., :1]), (Fmu[..., 1:], Fvar[..., 1:])
         share = expect(ops.sigmoid, *f)
         spread = expect(lambda f: (ops.sigmoid(f) - share[..., None]) ** 2, *f)

@@ -75,7 +75,7 @@ class Rate(Counts):
         mean = self._conditional_mean(X, F)
         return mean + self._excess() * tf.square(mean)
 
-    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+    def mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
         ops = ops_of(Fmu)
         mean, excess = self._size(X) * ops.exp(Fmu + Fvar / 2), ops.constant(self._excess())
         return mean, mean + mean**2 * (ops.expm1(Fvar) + excess * ops.exp(Fvar))

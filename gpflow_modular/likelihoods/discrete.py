@@ -84,7 +84,7 @@ class Categorical(OnArrays, Likelihood):
         losses = expect(tf.nn.softplus, -signs * self._odds(Fmu), Fvar)
         return -tf.reduce_sum(tf.abs(signs) * losses, -1)
 
-    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+    def mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
         stop = ops_of(Fmu).minimum(mean_sigmoid(self._odds(Fmu), Fvar), 1.0)
         p = self._means(stop, 1 - stop)
         return p, p * (1 - p)

@@ -85,7 +85,7 @@ class Family:
         """The predictive log density."""
         return self._subject.predict_log_density(X, mean, var, y)
 
-    def moments(self, X: Array, mean: Array, var: Array) -> tuple[Array, Array]:
+    def mean_and_var(self, X: Array, mean: Array, var: Array) -> tuple[Array, Array]:
         """`predict_mean_and_var` in NumPy, which spares small predictions a call of TensorFlow."""
         raise NotImplementedError
 
@@ -111,8 +111,10 @@ class Family:
         return Targets(name, self.support or "real", self.codes, *reading)
 
     @property
-    def has_moments(self) -> bool:
-        return type(self).moments is not Family.moments and self._keeps("moments", MOMENT_METHODS)
+    def predicts_in_numpy(self) -> bool:
+        return type(self).mean_and_var is not Family.mean_and_var and self._keeps(
+            "mean_and_var", MOMENT_METHODS
+        )
 
     @property
     def is_location(self) -> bool:
@@ -176,10 +178,10 @@ class Family:
 
 
 class OnArrays(Family):
-    """A likelihood whose `moments` take tensors too."""
+    """A likelihood whose `mean_and_var` takes tensors too."""
 
     def _predict_mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> MeanAndVariance:
-        mean, var = self.moments(X, tf.convert_to_tensor(Fmu), tf.convert_to_tensor(Fvar))
+        mean, var = self.mean_and_var(X, tf.convert_to_tensor(Fmu), tf.convert_to_tensor(Fvar))
         return tf.identity(mean), var
 
 

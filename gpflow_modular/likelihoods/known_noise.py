@@ -56,7 +56,7 @@ class KnownNoise(OnArrays, ScalarLikelihood):
         noise = self._noise(X)
         return tf.reduce_sum(log_normal(Y, Fmu, noise) - Fvar / (2 * noise), -1)
 
-    def moments(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
+    def mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
         return Fmu, Fvar + self._noise(X)
 
     def _predict_log_density(

@@ -7,7 +7,6 @@ import tensorflow as tf
 from gpflow import likelihoods as stock
 from gpflow.likelihoods import Likelihood
 from gpflow.likelihoods.utils import inv_probit
-from gpflow.quadrature import NDiagGHQuadrature
 from numpy.typing import ArrayLike
 from scipy import special
 
@@ -29,7 +28,7 @@ class _Foreign(Family):
     """Any likelihood that is no `Family`. `base` is the stock class that a subclass speaks for."""
 
     base: type | tuple[type, ...] = Likelihood
-    # Those that its `moments` are written for.
+    # Those that its `mean_and_var` is written for.
     usual_links: tuple[object, ...] = ()
 
     def __init__(self, likelihood: Likelihood) -> None:
@@ -52,11 +51,11 @@ class _Foreign(Family):
         return inherits(self.likelihood, self.base, *methods)
 
     @property
-    def has_moments(self) -> bool:
+    def predicts_in_numpy(self) -> bool:
         """For GPflow's own class, on its usual link and grid."""
         usual = type(self.likelihood) is self.base and self.invlink in self.usual_links
         grid = getattr(self.likelihood, "quadrature", None)
-        return usual and type(grid) is NDiagGHQuadrature and grid.n_gh == len(NODES)
+        return usual and getattr(grid, "n_gh", None) == len(NODES)
 
 
 class _Gaussian(_Foreign):
@@ -108,7 +107,7 @@ class _Poisson(_Foreign):
     def cdf(self, X: Array, y: Array, mean: Array, variance: Array) -> Array:
         return special.pdtr(y, mean)
 
-    def moments(self, X: Array, mean: Array, var: Array) -> tuple[Array, Array]:
+    def mean_and_var(self, X: Array, mean: Array, var: Array) -> tuple[Array, Array]:
         size = np.asarray(self.likelihood.binsize)
         rate = size * expect(np.exp, mean, var)
         return rate, rate + size**2 * expect(np.exp, 2 * mean, 4 * var) - rate**2
@@ -154,7 +153,7 @@ class _Bernoulli(_Foreign):
         super().__init__(likelihood)
         self.classes, self.link = (0, 1), "logit" if self.invlink is tf.sigmoid else None
 
-    def moments(self, X: Array, mean: Array, var: Array) -> tuple[Array, Array]:
+    def mean_and_var(self, X: Array, mean: Array, var: Array) -> tuple[Array, Array]:
         if self.link:
             p = expect(special.expit, mean, var)
         else:

@@ -147,7 +147,7 @@ class MetaGP(PlannedSVGP):
             plan = plan.weighed(plan.by_rows, before.evidence)
         addition, sums = plan.evidence.only(new), None
         # A private module changes what the others on its basis say.
-        private = any(module.privacy for module in new)
+        private = any(module.release for module in new)
         for name, part in zip(plan.outputs, self._schema()[2]):
             addition.check_likelihood(name, part, "the meta-GP")
         if plan.spreads is None and reaches(before, gp, addition):

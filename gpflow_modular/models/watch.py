@@ -46,7 +46,7 @@ def _mark_module(module: tf.Module, marks: list[object]) -> None:
 @cache
 def _marker(cls: type) -> Callable[..., None]:
     markers: list[tuple[type | UnionType, Callable[..., None]]] = [
-        (int | float | str | slice | NoneType, lambda item, marks: marks.append(item)),
+        (int | float | str | slice | NoneType | np.generic, lambda item, marks: marks.append(item)),
         (gpflow.Parameter, _mark_parameter),
         (tf.Variable, lambda item, marks: marks.append(_Unread([item]))),
         (tf.Module, _mark_module),
@@ -59,6 +59,7 @@ def _marker(cls: type) -> Callable[..., None]:
 def _mark_other(item: object, marks: list[object]) -> None:
     # TensorFlow's proxies for tuples and dicts only show what they are to isinstance.
     if isinstance(item, list | tuple | dict):
+        marks.append(len(item))
         _mark_each(item.values() if isinstance(item, dict) else item, marks)
     else:
         marks.append(item if type(item).__eq__ is object.__eq__ else id(item))

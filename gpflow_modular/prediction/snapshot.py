@@ -98,7 +98,10 @@ class Snapshot:
     @cached_property
     def _moments(self) -> dict[Output, Callable[..., Sequence[Array]] | None]:
         families = {output: family_of(part) for output, part in self._likelihoods.items()}
-        return {o: family.moments if family.has_moments else None for o, family in families.items()}
+        return {
+            o: family.mean_and_var if family.predicts_in_numpy else None
+            for o, family in families.items()
+        }
 
     @property
     def function_names(self) -> list[str]:

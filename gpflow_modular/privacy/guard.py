@@ -18,7 +18,7 @@ from .standouts import Reader, Repeats, linear_leverage, shadows, usual_range
 
 
 @dataclass(frozen=True, eq=False)
-class Release:
+class Exposure:
     """Rows, and what a file would say about them."""
 
     data: Dataset
@@ -89,23 +89,23 @@ def far_groups(X: Array) -> list[Array]:
     return [np.flatnonzero(column) for column in beyond.T[beyond.any(0)]]
 
 
-def risks_of(release: Release) -> tuple[Risk, ...]:
+def risks_of(exposure: Exposure) -> tuple[Risk, ...]:
     """Why a file could give back the rows."""
-    risks, Z, data = [], release.Z, release.data
-    if not release.off_rows and (count := _points_on_rows(Z, data.X)):
+    risks, Z, data = [], exposure.Z, exposure.data
+    if not exposure.off_rows and (count := _points_on_rows(Z, data.X)):
         risks.append(Risk(RiskKind.POINT_ON_ROW, f"{count} inducing point(s) sit on a row"))
     observed = len(data.Y) - np.isnan(data.Y).sum(0)
     if (fewest := observed[observed > 0].min()) < policy.LEAST_ROWS * len(Z):
         text = f"it has {fewest} rows for {len(Z)} inducing points, fewer than {policy.LEAST_ROWS}"
         risks.append(Risk(RiskKind.FEW_ROWS, f"{text} for each"))
-    if not release.off_rows and (count := _isolated_rows(release)):
+    if not exposure.off_rows and (count := _isolated_rows(exposure)):
         text = f"{count} isolated row(s) have so much leverage that their targets can be read"
         risks.append(Risk(RiskKind.LEVERAGE, text))
-    if not (data.columns.is_plain or release.common_levels) and (rare := rare_inputs(data)):
+    if not (data.columns.is_plain or exposure.common_levels) and (rare := rare_inputs(data)):
         text = f"{listing(rare)} has a level or an empty cell in under {policy.LEAST_ROWS} rows"
         risks.append(Risk(RiskKind.RARE_LEVEL, text))
     for d, name in enumerate(data.outputs):
-        if observed[d] >= policy.LEAST_ROWS and _has_dominant_target(release, d, observed[d]):
+        if observed[d] >= policy.LEAST_ROWS and _has_dominant_target(exposure, d, observed[d]):
             text = f"one row dominates the targets of {name!r}, so its value can be read"
             risks.append(Risk(RiskKind.DOMINANT_TARGET, text))
     return tuple(risks)
@@ -129,11 +129,11 @@ def _has_slopes(structure: Structure) -> bool:
     return structure.mean.slot is None and not structure.mean.zero
 
 
-def _isolated_rows(release: Release) -> int:
-    X, leverage, structure = release.data.X, release.leverage, release.structure
+def _isolated_rows(exposure: Exposure) -> int:
+    X, leverage, structure = exposure.data.X, exposure.leverage, exposure.structure
     if not may_isolate(leverage, structure):
         return 0
-    exposed = by_group(row_groups(release.data), leverage) > policy.MOST_LEVERAGE
+    exposed = by_group(row_groups(exposure.data), leverage) > policy.MOST_LEVERAGE
     if (far := far_groups(X)) and _has_slopes(structure):
         # A mean's slopes fit a far row too, which no site's leverage shows.
         leverage = np.maximum(leverage, linear_leverage(X))
@@ -142,9 +142,9 @@ def _isolated_rows(release: Release) -> int:
     return int(np.count_nonzero(exposed))
 
 
-def _has_dominant_target(release: Release, d: int, count: int) -> bool:
+def _has_dominant_target(exposure: Exposure, d: int, count: int) -> bool:
     """Whether one row, however often it was entered, all but decides a sum that the file holds."""
-    output, X, y = release.structure.outputs[d], release.data.X, release.data.Y[:, d]
+    output, X, y = exposure.structure.outputs[d], exposure.data.X, exposure.data.Y[:, d]
     if len(y) > count:
         X, y = X[~np.isnan(y)], y[~np.isnan(y)]
     squares = (y - y.sum() / count) ** 2
@@ -166,7 +166,7 @@ def _has_dominant_target(release: Release, d: int, count: int) -> bool:
         return False
 
     def residual_squares(rows: Array) -> float:
-        return np.sum((y[rows] - release.predict(X[rows])[:, output.functions.start]) ** 2)
+        return np.sum((y[rows] - exposure.predict(X[rows])[:, output.functions.start]) ** 2)
 
     # A few of the other rows nearly always settle it.
     allowed = residual_squares(copies) * (1 / policy.MOST_SHARE - 1)

@@ -12,6 +12,14 @@ from gpflow_modular.fitting import single
 from gpflow_modular.metrics import nlpd
 
 
+def test_a_large_part_on_few_points_takes_the_smoother_kernel():
+    x = np.random.default_rng(0).uniform(0, 12, 8000)
+    y = np.sin(2 * np.pi * x) + np.random.default_rng(1).normal(0, 0.2, len(x))
+    module = gm.fit_module((x, y), num_inducing=35)
+    assert type(module.kernel) is gpflow.kernels.SquaredExponential
+    assert gm.metrics.rmse(np.sin(2 * np.pi * x), module.predict_f(x)[0]) < 0.03
+
+
 def test_open_rows_give_an_exact_gp_that_needs_the_flag_to_be_saved(tmp_path):
     X, y = rows(30)
     X[0], X[1] = 50.0, X[2]

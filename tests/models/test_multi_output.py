@@ -267,3 +267,14 @@ def test_coregionalisation_honours_active_dims():
 def test_unusable_weights_are_refused(W):
     with pytest.raises(gm.ArgumentError, match="W"):
         gm.ModularCoregionalization([matern()], W)
+
+
+def test_many_outputs_draw_on_few_latents_and_still_fill_a_gap():
+    random, modules = np.random.default_rng(0), []
+    for k in range(7):
+        x = random.uniform(0, 10 if k else 6, 120)
+        y = (1 + k) * np.sin(x + 1.5 * (k % 2)) + random.normal(0, 0.2, 120)
+        modules.append(gm.fit_module((x, y), output=f"sensor {k}"))
+    meta, gap = gm.MetaGP(modules).fit(), np.linspace(7, 10, 20)
+    assert np.count_nonzero(meta.kernel.W, 1).max() <= 4
+    assert gm.metrics.rmse(np.sin(gap), meta.predict_f(gap)[0][:, 0]) < 0.2

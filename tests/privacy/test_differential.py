@@ -320,6 +320,18 @@ def test_what_is_not_covered_says_what_to_give(options, message):
         gm.fit_module(site(0, 20), **{"privacy": budget()} | options)
 
 
+def test_the_target_does_not_take_an_inputs_bounds():
+    X = pd.DataFrame({"x": [1.0], "y": [2.0]})
+    with pytest.raises(gm.ArgumentError, match="both named 'y'"):
+        gm.fit_module((X, [3.0]), privacy=gm.Privacy(1, 1e-5, {"x": (0, 9), "y": (0, 9)}))
+
+
+def test_a_number_matches_a_level_as_a_float32_but_not_as_a_neighbour():
+    axis = input_axis([0.1, 1000001, 1000002])
+    cells = np.array([np.float32(0.1), 1000002, 1000004], float)
+    np.testing.assert_array_equal(axis.read(cells), [0, 2, np.nan])
+
+
 def test_an_error_does_not_count_the_rows():
     X, y = site(0, 237)
     with pytest.raises(gm.PartsError) as caught:

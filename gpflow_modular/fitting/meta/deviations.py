@@ -96,10 +96,10 @@ class _DeviatingFit:
         structure = gp.holding(held).structure
 
         hints = meta_hints(plan, gp, self.survey, broad=True)
-        links = moved_by(hints, structure.mixing)
+        free_mixing = moved_by(hints, structure.mixing)
 
         def evaluate(values: Values, _: Array, gradient: bool) -> tuple[Array, Gradients, Accept]:
-            prior = Prior(structure, values[:slot], plan.jitter, gradient and links)
+            prior = Prior(structure, values[:slot], plan.jitter, gradient and free_mixing)
             solved = solve_deviating(prior, self.panels, values[slot][0], gradient)
             by_spread = {slot: solved.gradients[SPREAD][None]} if gradient else {}
             return np.array([solved.value]), solved.gradients | by_spread, lambda _: None

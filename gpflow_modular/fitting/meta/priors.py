@@ -11,8 +11,8 @@ from ...core.covariance import Sloped, Stationary, stationary_part
 from ...core.spec import Spec
 from ...core.traced import Values
 from ..starts.sizing import LIKE_LENGTHSCALES, Created, hints_for, sized
-from .links import links_between
 from .plan import Plan
+from .sharing import shared_latents
 from .survey import Survey
 
 
@@ -59,7 +59,7 @@ def meta_hints(plan: Plan, gp: Spec, survey: Survey, broad: bool = False) -> Hin
         unit = sd[:, None] / sd[np.arange(Q) % J]
         # A function's weight on its own latent would scale the prior of its slopes, which is held.
         free = ~(np.eye(J, Q, dtype=bool) & [isinstance(c, Sloped) for c in structure.covariances])
-        free &= links_between(plan, gp) if Q == J > policy.MOST_LINKS + 1 else True
+        free &= shared_latents(plan, gp) if Q == J > policy.MOST_SHARED + 1 else True
         hints[structure.mixing] = Hint(0.3 * unit * free, 0 * unit, unit)
     return hints
 

@@ -97,7 +97,7 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
         inducing, rows = recipe.inducing_count(part.data, part.repeats), len(part.data.X)
         length = padded_size(rows) if rows <= policy.part_sample_rows(inducing) else 0
         alike[inducing, length, _layout(part.data.columns), part.booleans].append(part)
-    groups = []
+    groups: list[list[Part]] = []
     for (inducing, length, *_), group in alike.items():
         step = max(
             policy.BATCH_ENTRIES
@@ -130,7 +130,7 @@ class Batch:
         self.sampled = len(first.data.X) > policy.part_sample_rows(self.inducing)
         self.X, targets, given = self._sample()
         self.Y = self.structure.per_unit(targets, given)
-        self.moments, self.scatter = Moments.of(self.X, self.Y), Sums.of(self.X, self.Y)
+        self.moments, self.sums = Moments.of(self.X, self.Y), Sums.of(self.X, self.Y)
         self.sizes = Sizes.of_rows(self.structure.likelihoods, self.moments, first.data.columns)
         self.values = [np.repeat(value[None], len(parts), 0) for value in self.template.values]
         self.values[self.structure.inducing[0]] = self._first_inducing() if Z is None else Z
@@ -149,7 +149,7 @@ class Batch:
 
     @cached_property
     def starts(self) -> Starts:
-        periods, trend = periods_in(self.structure, self.X, self.Y), Trend.of(self.scatter)
+        periods, trend = periods_in(self.structure, self.X, self.Y), Trend.of(self.sums)
         given = [value.copy() for value in self.values]
         return Starts(self.structure, given, self.sizes, trend, self.recipe.created, periods)
 
@@ -188,7 +188,8 @@ class Batch:
     def _climb(self, starts: Sequence[Values], which: Array, moving: bool = False) -> None:
         """Search for the parts `which`, and keep what beats their present values."""
         hints = {slot: hint.take(which) for slot, hint in self.hints.items()}
-        best = Trainer(policy.PART_STEPS, patience=policy.PART_PATIENCE).climb(
+        patience = policy.PATIENCE if moving else policy.PART_PATIENCE
+        best = Trainer(policy.PART_STEPS, patience=patience).climb(
             "inducing points" if moving else "hyperparameters",
             lambda values, active, gradient: self.searched(values, which[active], gradient),
             self.structure.tree,

@@ -32,8 +32,8 @@ from ...privacy.differential.budget import Privacy
 from ..private import private_module
 from ..workers import Workers, remote_pieces
 from .batch import Batch, Part, batches, screened
+from .freeze import Outcome
 from .recipe import FitOptions, Hyperparameters, Recipe
-from .release import Outcome
 from .rivals import fit_own
 from .shared import Share, fit_shared
 
@@ -260,7 +260,11 @@ def _fit_job(job: Job, recipe: Recipe, on_done: Callable[[int], object] = int) -
             return fit(parts[::2]) + fit(parts[1::2])  # find the part that is to blame
 
     if recipe.privacy:
-        return [_private(key, name, data, recipe) for (key, name), data in zip(job[0], job[1:])]
+        released = []
+        for (key, name), data in zip(job[0], job[1:]):
+            released.append(_private(key, name, data, recipe))
+            on_done(1)
+        return released
     parts, outcomes = _screen(job, recipe)
     for finished in each(fit, batches(recipe, parts)):
         outcomes += finished
@@ -273,7 +277,7 @@ def _private(key: Hashable, name: str | None, data: Data, recipe: Recipe) -> Out
     likelihood, (output,) = recipe.given.sketch(recipe.given.tree[2]), recipe.outputs or (None,)
     try:
         return Outcome(key, private_module(data, recipe.privacy, likelihood, name, output))
-    except ModularError as error:
+    except Exception as error:  # the others have spent their budgets, and must not be lost
         return Outcome(key, error)
 
 

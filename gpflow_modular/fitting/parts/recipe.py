@@ -70,7 +70,7 @@ class Recipe:
     infers_likelihood: bool
     privacy: Privacy | None
     # In place of the usual ones: a default kernel's class, and a default mean with slopes.
-    family: type | None = None
+    kernel_class: type | None = None
     sloped: bool = False
 
     @classmethod
@@ -198,7 +198,7 @@ class Recipe:
         latents = count = function_count(likelihood)
         if kernel is None:
             rich = self.may_disclose or inducing > policy.MATERN_POINTS * max(inputs, 2)
-            family = self.family or (kernels.Matern52 if rich else kernels.SquaredExponential)
+            family = self.kernel_class or (kernels.Matern52 if rich else kernels.SquaredExponential)
             by_latent = [default_kernel(inputs, family) for _ in range(count)]
             several = sketch(
                 kernels.SeparateIndependent, active_dims=slice(None), kernels=by_latent

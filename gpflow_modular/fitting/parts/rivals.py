@@ -13,8 +13,8 @@ from ...numerics.threads import computing
 from ...privacy.standouts import linear_leverage
 from ..starts.sizing import LIKE_LENGTHSCALES
 from .batch import Batch, Part, screened
+from .freeze import Outcome, freeze_batch
 from .recipe import Recipe
-from .release import Outcome, release
 
 
 def fit_own(recipe: Recipe, parts: list[Part]) -> list[Outcome]:
@@ -25,20 +25,20 @@ def fit_own(recipe: Recipe, parts: list[Part]) -> list[Outcome]:
     if (
         batch.sampled
         and recipe.created.kernel
-        and not recipe.family
+        and not recipe.kernel_class
         and (needy := batch.needy()).size
     ):
         # Points that are too few for a rough kernel may do for a smooth one. On a sample, that is
         # cheap to find out.
-        smooth = _continued(batch, needy, replace(recipe, family=kernels.SquaredExponential))
+        smooth = _continued(batch, needy, replace(recipe, kernel_class=kernels.SquaredExponential))
         if (wins := smooth.objective > batch.objective[needy] + policy.SMOOTHER_GAIN).any():
             won = [parts[b] for b in needy[wins]]
             groups = (smooth.recipe, won), (recipe, [part for part in parts if part not in won])
-            outcomes = {o.key: o for how, group in groups if group for o in fit_own(how, group)}
-            return [outcomes[part.key] for part in parts]
+            by_key = {o.key: o for how, group in groups if group for o in fit_own(how, group)}
+            return [by_key[part.key] for part in parts]
     if recipe.Z is None:
         batch.move_inducing()
-    outcomes = release(batch)
+    outcomes = freeze_batch(batch)
     if recipe.hides and recipe.created.mean and recipe.created.likelihood and not recipe.sloped:
         # Fewer points than inputs cannot span a plane, which a linear mean does without them.
         losing = [
@@ -53,15 +53,17 @@ def fit_own(recipe: Recipe, parts: list[Part]) -> list[Outcome]:
 
 
 def _bound(outcome: Outcome) -> float:
-    return outcome.result.elbo if isinstance(outcome.result, FrozenModule) else -np.inf
+    """For a row, as rivals may have withheld different ones."""
+    module = outcome.result
+    return module.elbo / (module.num_data or 1) if isinstance(module, FrozenModule) else -np.inf
 
 
 def _fit_openly(batch: Batch) -> list[Outcome]:
     """With no guard to pass, an exact fit may be smoother, and any other may get more points."""
-    recipe, outcomes, exact = batch.recipe, release(batch), np.flatnonzero(batch.on_rows)
+    recipe, outcomes, exact = batch.recipe, freeze_batch(batch), np.flatnonzero(batch.on_rows)
     if exact.size and recipe.created.kernel:
-        smooth = _continued(batch, exact, replace(recipe, family=kernels.SquaredExponential))
-        for b, rival, objective in zip(exact, release(smooth), smooth.objective):
+        smooth = _continued(batch, exact, replace(recipe, kernel_class=kernels.SquaredExponential))
+        for b, rival, objective in zip(exact, freeze_batch(smooth), smooth.objective):
             outcomes[b] = (
                 rival if objective > batch.objective[b] + policy.SMOOTHER_GAIN else outcomes[b]
             )
@@ -71,7 +73,9 @@ def _fit_openly(batch: Batch) -> list[Outcome]:
             policy.MOST_OPEN_INDUCING,
             len(batch.parts[b].repeats.distinct),
         )
-        (grown,) = release(_continued(batch, np.array([b]), replace(recipe, num_inducing=count)))
+        (grown,) = freeze_batch(
+            _continued(batch, np.array([b]), replace(recipe, num_inducing=count))
+        )
         outcomes[b] = max(outcomes[b], grown, key=_bound)
     return outcomes
 

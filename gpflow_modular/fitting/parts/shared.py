@@ -20,8 +20,8 @@ from ..starts.starts import Starts, periods_in
 from ..starts.trend import Sums, Trend
 from ..trainer import Trainer
 from .batch import Batch
+from .freeze import Outcome, freeze_batch
 from .recipe import Recipe
-from .release import Outcome, release
 
 # A worker's batches, and the outcomes of the parts that it could not read.
 Share = tuple[list[Batch], list[Outcome]]
@@ -38,7 +38,7 @@ class _Survey:
     columns: Columns
     booleans: tuple[bool, ...]
     moments: Moments
-    scatter: Sums
+    sums: Sums
     # Its first part's inducing points and strongest periods.
     Z: Array
     periods: Array | None
@@ -55,9 +55,9 @@ def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], object]) -> list[
     # A default kernel's family goes by the number of points, and here the part with most decides.
     largest = max(surveys, key=lambda survey: len(survey.Z))
     structure, values = largest.gp.structure, largest.gp.batched
-    family = structure.latents[0].cls if recipe.created.kernel else None
+    kernel_class = structure.latents[0].cls if recipe.created.kernel else None
     values[structure.inducing[0]] = np.concatenate([survey.Z for survey in surveys])[None]
-    moments, scatter = _joined([s.moments for s in surveys]), _joined([s.scatter for s in surveys])
+    moments, sums = _joined([s.moments for s in surveys]), _joined([s.sums for s in surveys])
     sizes = Sizes.of_rows(structure.likelihoods, moments.pooled(), largest.columns)
     within = np.median(
         Sizes.of_rows(structure.likelihoods, moments, largest.columns).lengthscales, 0
@@ -66,9 +66,9 @@ def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], object]) -> list[
     scales = [1.0, narrower**0.5, *(narrower * s for s in policy.scales_to_try(*largest.Z.shape))]
 
     def evaluate(values: Values, which: Array, gradient: bool) -> tuple[Array, Gradients, Accept]:
-        return *_total(ask(_bound, values, family, gradient)), lambda good: None
+        return *_total(ask(_bound, values, kernel_class, gradient)), lambda good: None
 
-    trend = Trend.of(scatter.pooled())
+    trend = Trend.of(sums.pooled())
     starts = Starts(structure, values, sizes, trend, recipe.created, largest.periods)
     usual = starts.usual(scales)
     hints = starts.hints(usual[-1], recipe.hides) | {structure.inducing[0]: HELD}
@@ -77,7 +77,7 @@ def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], object]) -> list[
     best = trainer.climb(
         "shared hyperparameters", evaluate, structure.tree, usual, hints, tolerance
     )
-    finished = ask(_finish, best.values, family, best.converged[0])
+    finished = ask(_finish, best.values, kernel_class, best.converged[0])
     return [outcome for answer in finished for outcome in answer]
 
 
@@ -93,7 +93,7 @@ def _survey(share: Share) -> list[_Survey]:
             batch.parts[0].data.columns,
             batch.parts[0].booleans,
             batch.moments,
-            batch.scatter,
+            batch.sums,
             batch.values[batch.structure.inducing[0]][0],
             periods_in(batch.structure, batch.X[:1], batch.Y[:1]),
         )
@@ -101,11 +101,13 @@ def _survey(share: Share) -> list[_Survey]:
     ]
 
 
-def _in_family(share: Share, family: type | None) -> list[Batch]:
+def _with_kernel(share: Share, kernel_class: type | None) -> list[Batch]:
     for place, batch in enumerate(share[0]):
-        if family not in (None, batch.structure.latents[0].cls):
+        if kernel_class not in (None, batch.structure.latents[0].cls):
             Z = batch.values[batch.structure.inducing[0]]
-            share[0][place] = Batch(replace(batch.recipe, family=family), batch.parts, Z)
+            share[0][place] = Batch(
+                replace(batch.recipe, kernel_class=kernel_class), batch.parts, Z
+            )
     return share[0]
 
 
@@ -125,7 +127,7 @@ def _total(parts: Sequence[tuple[Array, Gradients]]) -> tuple[Array, Gradients]:
 
 @computing()
 def _bound(
-    share: Share, values: Values, family: type | None, gradient: bool
+    share: Share, values: Values, kernel_class: type | None, gradient: bool
 ) -> tuple[Array, Gradients]:
     def of(batch: Batch) -> tuple[Array, Gradients]:
         everyone = np.arange(len(batch.parts))
@@ -138,14 +140,16 @@ def _bound(
         }
         return bounds.sum()[None], summed
 
-    return _total(list(each(of, _in_family(share, family))))
+    return _total(list(each(of, _with_kernel(share, kernel_class))))
 
 
 @computing()
-def _finish(share: Share, values: Values, family: type | None, converged: bool) -> list[Outcome]:
+def _finish(
+    share: Share, values: Values, kernel_class: type | None, converged: bool
+) -> list[Outcome]:
     def of(batch: Batch) -> list[Outcome]:
         batch.values, batch.converged[:] = _for_each_part(batch, values), converged
-        return release(batch)
+        return freeze_batch(batch)
 
-    by_batch = each(of, _in_family(share, family))
+    by_batch = each(of, _with_kernel(share, kernel_class))
     return [outcome for released in by_batch for outcome in released] + share[1]

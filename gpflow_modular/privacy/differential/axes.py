@@ -74,4 +74,7 @@ def _meanings(cell: object) -> list[Hashable]:
     """What a cell may be matched by, from the strictest: "Male" is " male", and 1 is True."""
     texts: list[Hashable] = [cell, folded(cell)] if isinstance(cell, str) else []
     number = {"false": 0.0, "true": 1.0}.get(str(texts[1]) if texts else "", cell_number(cell))
-    return texts if np.isnan(number) else [*texts, number, ("as a float32", f"{number:.6g}")]
+    if np.isnan(number):
+        return texts
+    # A fraction that was a float32 is no longer the number that was listed.
+    return [*texts, number, *([] if number.is_integer() else [("rounded", f"{number:.6g}")])]

@@ -116,6 +116,6 @@ def contrasts(axis: Levels) -> Array:
     return helmert(count).T / np.sqrt(1 - 1 / count)
 
 
-def row_weights(features: Array) -> Array:
+def budget_weights(features: Array) -> Array:
     """What brings a row with the largest target to length 1, so that each uses its whole budget."""
     return 1 / (np.sum(features**2, 1) + policy.TARGET_SIZE**2)

@@ -15,7 +15,7 @@ from ...aliases import Array
 from ...core.site import Site
 from ...data.columns import Columns
 from .axes import Range
-from .basis import row_weights
+from .basis import budget_weights
 from .release import Release
 from .stand_ins import Margins, matched
 
@@ -53,7 +53,7 @@ def readings(
     cells, Z = pool.margins.points(size if pool.is_heard else 1, columns)
     everything = releases[0].basis.features(cells)
     features = everything[:, pool.kept]
-    weights = matched(features, row_weights(everything), pool.sums[:-1, :-1], pool.noise)
+    weights = matched(features, budget_weights(everything), pool.sums[:-1, :-1], pool.noise)
     # What the mean target at the points makes of its own mean, and of `w`.
     mean = weights / weights.sum()
     weighed = (features[:, 1:] - mean @ features[:, 1:]).T * weights

@@ -14,7 +14,7 @@ from ... import policy
 from ...aliases import Array
 from ...data.columns import ColumnKey
 from .axes import Range
-from .basis import Basis, row_weights
+from .basis import Basis, budget_weights
 from .budget import Privacy
 
 # The whole number that stands for 1 in `ψ`. A block's sums are then exact in floats.
@@ -72,7 +72,7 @@ def exact_sums(basis: Basis, cells: Array, y: Array) -> Array:
         block = slice(start, start + _BLOCK_ROWS)
         features = basis.features(cells[block])
         rows = np.column_stack([features, policy.TARGET_SIZE * y[block]])
-        rows = np.rint(rows * (length * np.sqrt(row_weights(features)))[:, None])
+        rows = np.rint(rows * (length * np.sqrt(budget_weights(features)))[:, None])
         sums += (rows.T @ rows).astype(np.int64)
     return sums
 

@@ -30,7 +30,7 @@ class Outcome:
     blunted: int = 0
 
 
-def release(batch: Batch, retries: int = 2) -> list[Outcome]:
+def freeze_batch(batch: Batch, retries: int = 2) -> list[Outcome]:
     """:param retries: how often a part may be trained again after losing rows."""
     spans = batch.problems.spans(batch.values, len(batch.parts))
     if batch.sampled:  # each then needs all its own rows
@@ -43,7 +43,7 @@ def release(batch: Batch, retries: int = 2) -> list[Outcome]:
         again = Batch(batch.recipe, parts)
         again.train()
         again.move_inducing()
-        return release(again, retries - 1)
+        return freeze_batch(again, retries - 1)
 
     groups = batches(batch.recipe, [result for result in results if isinstance(result, Part)])
     redone = {outcome.key: outcome for outcome in chain(*each(afresh, groups))}
@@ -120,9 +120,7 @@ def _calibrated(batch: Batch, assembly: Assembly, which: Array) -> Assembly:
         values[slot] = np.maximum(values[slot] - missed[:, function], values[slot] / 3)
         if recipe.sloped:
             # The slopes have no posterior, so the noise carries their cross-validated error.
-            spent = (
-                batch.starts.trend.freedom[which, function] / batch.scatter.count[which, function]
-            )
+            spent = batch.starts.trend.freedom[which, function] / batch.sums.count[which, function]
             values[slot] /= (1 - spent) ** 2
     return replace(assembly, values=values)
 

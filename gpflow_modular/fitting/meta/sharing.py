@@ -10,27 +10,29 @@ from ...core.spec import Spec
 from .plan import Plan, evidence_sums
 
 
-def links_between(plan: Plan, gp: Spec) -> Array:
+def shared_latents(plan: Plan, gp: Spec) -> Array:
     """A mask on a square `W`: each function's own latent, and a few that explain it best.
 
     They are picked as in a pivoted Cholesky factorisation of the correlation between the functions'
-    means, so that functions which move together come to share a latent. Links that `W` has stay.
+    means, so that functions which move together come to share a latent. Entries that `W` has stay.
     """
     prior = Prior.of(gp, plan.jitter)
-    if np.count_nonzero(links := prior.W[0] != 0) > len(links):
-        return links
+    mask = prior.W[0] != 0
+    if not (alone := mask.sum(1) == 1).any():
+        return mask
     q = evidence_sums(plan.evidence, plan, gp).closed_form(prior)[0]
     means = Conditional.of(prior, q).marginals(gp.Z)[0]
     left = means - means.mean(0)
     left /= np.linalg.norm(left, axis=0) + np.finfo(float).tiny
-    for _ in range(len(links)):
+    for _ in range(len(mask)):
         squares = np.sum(left**2, 0) + 1e-9
-        gains = (left.T @ left) ** 2 / squares * ~links
-        gains *= (gains > policy.LEAST_LINK_GAIN) & (links.sum(1) <= policy.MOST_LINKS)[:, None]
+        gains = (left.T @ left) ** 2 / squares * ~mask
+        has_room = alone & (mask.sum(1) <= policy.MOST_SHARED)
+        gains *= (gains > policy.LEAST_SHARED_GAIN) & has_room[:, None]
         if not gains.any():
             break
-        linked = gains[:, best := gains.sum(0).argmax()] > 0
-        links[linked, best], pivot = True, left[:, [best]]
-        linked[best] = True
-        left[:, linked] -= pivot * (pivot.T @ left[:, linked]) / squares[best]
-    return links
+        joining = gains[:, best := gains.sum(0).argmax()] > 0
+        mask[joining, best], pivot = True, left[:, [best]]
+        joining[best] = True
+        left[:, joining] -= pivot * (pivot.T @ left[:, joining]) / squares[best]
+    return mask
