@@ -17,8 +17,8 @@ MODEL_STEPS = 1000
 # A search has levelled off when it gained little over a third as many steps as it has parameters,
 # within these limits. Long, curved valleys have slow stretches.
 PATIENCE = 2, 10
-# A part's hyperparameters stop sooner, as the meta-GP learns the kernel again.
-PART_PATIENCE = 2, 4
+# A search that another one follows stops sooner, as does that for a part's hyperparameters.
+ROUGH_PATIENCE = 2, 4
 # `q` is solved this much more tightly than the hyperparameters, whose gradient assumes its best.
 INNER_TIGHTER = 10
 # The most natural-gradient steps of that solve.

@@ -191,7 +191,8 @@ class Sloped(Stationary):
             gradients[INPUT] += G @ x * self._by_problem(values[self.slopes], X)
             return gradients
 
-        return K + self._scaled(values, Z) @ T(x), pull
+        linear = self._scaled(values, Z) @ T(x)
+        return np.add(linear, K, out=linear), pull
 
     def diagonal(self, values: Values, X: Array) -> tuple[Array, Pull]:
         variance, pull = super().diagonal(values, X)

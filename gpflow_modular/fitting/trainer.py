@@ -43,7 +43,6 @@ class Trainer:
 
     maxiter: int
     on_step: Callable[[], object] = lambda: None
-    patience: tuple[int, int] = policy.PATIENCE
     # Whether the last search that was meant to level off did.
     converged: bool = field(default=True, init=False)
     # What the bounds leave out, such as the sites' `c`. It is added in the log.
@@ -60,10 +59,12 @@ class Trainer:
         hints: Hints,
         tolerance: Array,
         steps: int | None = None,
+        rough: bool = False,
     ) -> Found:
         """Climb from each problem's best start. Parameters that are held keep their first start.
 
         :param steps: a budget, for a search that need not level off.
+        :param rough: whether what it finds is learned again later.
         """
         coordinates, everyone = Coordinates(tree, starts[0], hints), np.arange(len(tolerance))
         if not (coordinates.axes and self.maxiter):
@@ -80,7 +81,9 @@ class Trainer:
             scores = np.stack([objective(point, everyone, False)[0] for point in points])
             chosen = np.nan_to_num(scores, nan=-np.inf).argmax(0)
         x, most = points[chosen, everyone], min(steps or self.maxiter, self.maxiter)
-        patience = int(np.clip(x.shape[1] // 3, *self.patience))
+        patience = int(
+            np.clip(x.shape[1] // 3, *(policy.ROUGH_PATIENCE if rough else policy.PATIENCE))
+        )
         x, best, converged = maximise(
             objective, x, coordinates.reach(), tolerance, patience, most, self.on_step
         )

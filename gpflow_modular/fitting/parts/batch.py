@@ -188,8 +188,7 @@ class Batch:
     def _climb(self, starts: Sequence[Values], which: Array, moving: bool = False) -> None:
         """Search for the parts `which`, and keep what beats their present values."""
         hints = {slot: hint.take(which) for slot, hint in self.hints.items()}
-        patience = policy.PATIENCE if moving else policy.PART_PATIENCE
-        best = Trainer(policy.PART_STEPS, patience=patience).climb(
+        best = Trainer(policy.PART_STEPS).climb(
             "inducing points" if moving else "hyperparameters",
             lambda values, active, gradient: self.searched(values, which[active], gradient),
             self.structure.tree,
@@ -197,6 +196,7 @@ class Batch:
             hints if moving else hints | {self.structure.inducing[0]: HELD},
             0.3 + 3 * self.tolerance[which] if moving else self.tolerance[which],
             policy.PART_INDUCING_STEPS if moving else None,
+            rough=not moving,
         )
         better = best.objective > self.objective[which]
         converged = self.converged[which] if moving else best.converged
