@@ -162,7 +162,8 @@ def _pairs(
         )
         inputs = (
             inputs
-            if isinstance(inputs, Table) or tf.is_tensor(inputs)
+            if isinstance(inputs, Table)
+            or (not isinstance(inputs, np.ndarray) and tf.is_tensor(inputs))
             else as_array(inputs, f"X{of}")
         )
         if isinstance(inputs, Table) and not inputs.labels or not len(inputs.shape):

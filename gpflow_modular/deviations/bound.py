@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .. import policy
 from ..aliases import Array
 from ..core.blocks import block_length
 from ..core.conditional import Conditional
@@ -51,7 +52,8 @@ def panels_of(by_function: Sequence[Deviations], inducing: int) -> list[Panel]:
         Panel(function, Stack.of([deviations.witnesses[k] for k in group], deviations.usual))
         for function, deviations in enumerate(by_function)
         for group in alike_in_size(
-            [w.site for w in deviations.witnesses], block_length(inducing) // 4
+            [w.site for w in deviations.witnesses],
+            max(block_length(inducing) // 4, policy.SITE_ROWS),
         )
     ]
 
@@ -140,7 +142,10 @@ class _View:
         misfit = self.site.y - sum(w * A @ means[i] for i, w, A in zip(self.latents, W, self.A))
         alpha = T(R) @ misfit[..., None]
         pulled = [T(R) @ A for A in self.A]
-        doubted = [part @ covariances[i] for i, part in zip(self.latents, pulled)]
+        doubted = [
+            (part.reshape(-1, prior.size) @ covariances[i]).reshape(part.shape)
+            for i, part in zip(self.latents, pulled)
+        ]
         by_noise = alpha * T(alpha) - T(R) @ R
         for w, left, right in zip(W, doubted, pulled):
             by_noise += w * w * (left @ T(right))

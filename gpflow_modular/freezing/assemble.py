@@ -26,7 +26,7 @@ from ..deviations.model import Deviations
 from ..errors import NumericalError
 from ..evidence.module import FrozenModule, all_inputs, identify
 from ..prediction.snapshot import Snapshot
-from ..privacy.guard import Exposure, risks_of
+from ..privacy.guard import Exposure, Known, risks_of
 
 
 def row_blocks(
@@ -144,9 +144,7 @@ class Assembly:
         elbo = expected - q.kl()
         return cls.of_sites(prior, q, sites, constant, elbo, condensed.leverage, condensed.scatter)
 
-    def row_facts(
-        self, problem: int, data: Dataset, off_rows: bool = False, common: bool = False
-    ) -> dict[str, Any]:
+    def row_facts(self, problem: int, data: Dataset, known: Known | None = None) -> dict[str, Any]:
         """What a module records of the rows that it was made from."""
         targets = data.Y.T
         observed = tuple(len(y) - np.count_nonzero(np.isnan(y)) for y in targets)
@@ -158,8 +156,7 @@ class Assembly:
             all_inputs(sites),
             self.leverage[problem, : len(data.X)],
             lambda X: self.source(problem, data.columns, data.outputs).predict_f(X)[0],
-            off_rows,
-            common,
+            known or Known(),
         )
         return {
             "num_data": len(data.X),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,10 +31,18 @@ class Exposure:
     leverage: Array
     # The mean of the functions `[n, J]` that the file predicts, for the few checks that need it.
     predict: Callable[[Array], Array]
-    # Whether the points and the leverages are already known to give back no row.
-    off_rows: bool = False
-    # The same for the levels. One that has since lost a row is still a fact about a group.
-    common_levels: bool = False
+    known: "Known"
+
+
+class Known(NamedTuple):
+    """What `fit_module` has settled already, and need not be checked again."""
+
+    # That the points, the leverages and the levels give back no row. A level that has since lost a
+    # row is still a fact about a group.
+    points: bool = False
+    leverage: bool = False
+    levels: bool = False
+    repeats: Repeats | None = None
 
 
 def _shadows(points: Array, X: Array) -> tuple[Array, Array, float]:
@@ -63,15 +72,16 @@ def exposing(Z: Array, X: Array) -> Array:
     return exposed
 
 
-def row_groups(data: Dataset) -> Array:
+def row_groups(data: Dataset, known: Repeats | None = None) -> Array:
     """A label for each row, which the few rows that may be one person's share.
 
     Equal inputs are taken for repeated visits. On a full grid they are the replicates of a design,
     unless their targets are equal too.
     """
     X, holes = data.X, np.isnan(data.Y)
-    repeats = Repeats.of(np.hstack([X, holes]) if holes.any() else X)
-    if repeats.count.max() > 1 and Repeats.of(X).on_grid:
+    of_inputs = known or Repeats.of(X)
+    repeats = Repeats.of(np.hstack([X, holes])) if holes.any() else of_inputs
+    if repeats.count.max() > 1 and of_inputs.on_grid:
         entries = Repeats.of(np.hstack([X, holes, np.nan_to_num(data.Y)]))
         return np.where(repeats.count < policy.LEAST_ROWS, entries.first, np.arange(len(X)))
     return repeats.groups
@@ -91,17 +101,17 @@ def far_groups(X: Array) -> list[Array]:
 
 def risks_of(exposure: Exposure) -> tuple[Risk, ...]:
     """Why a file could give back the rows."""
-    risks, Z, data = [], exposure.Z, exposure.data
-    if not exposure.off_rows and (count := _points_on_rows(Z, data.X)):
+    risks, Z, data, known = [], exposure.Z, exposure.data, exposure.known
+    if not known.points and (count := _points_on_rows(Z, data.X)):
         risks.append(Risk(RiskKind.POINT_ON_ROW, f"{count} inducing point(s) sit on a row"))
     observed = len(data.Y) - np.isnan(data.Y).sum(0)
     if (fewest := observed[observed > 0].min()) < policy.LEAST_ROWS * len(Z):
         text = f"it has {fewest} rows for {len(Z)} inducing points, fewer than {policy.LEAST_ROWS}"
         risks.append(Risk(RiskKind.FEW_ROWS, f"{text} for each"))
-    if not exposure.off_rows and (count := _isolated_rows(exposure)):
+    if not known.leverage and (count := _isolated_rows(exposure)):
         text = f"{count} isolated row(s) have so much leverage that their targets can be read"
         risks.append(Risk(RiskKind.LEVERAGE, text))
-    if not (data.columns.is_plain or exposure.common_levels) and (rare := rare_inputs(data)):
+    if not (data.columns.is_plain or known.levels) and (rare := rare_inputs(data)):
         text = f"{listing(rare)} has a level or an empty cell in under {policy.LEAST_ROWS} rows"
         risks.append(Risk(RiskKind.RARE_LEVEL, text))
     for d, name in enumerate(data.outputs):
@@ -133,7 +143,9 @@ def _isolated_rows(exposure: Exposure) -> int:
     X, leverage, structure = exposure.data.X, exposure.leverage, exposure.structure
     if not may_isolate(leverage, structure):
         return 0
-    exposed = by_group(row_groups(exposure.data), leverage) > policy.MOST_LEVERAGE
+    exposed = (
+        by_group(row_groups(exposure.data, exposure.known.repeats), leverage) > policy.MOST_LEVERAGE
+    )
     if (far := far_groups(X)) and _has_slopes(structure):
         # A mean's slopes fit a far row too, which no site's leverage shows.
         leverage = np.maximum(leverage, linear_leverage(X))

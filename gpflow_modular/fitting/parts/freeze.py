@@ -15,7 +15,7 @@ from ...errors import NumericalError
 from ...evidence.module import FrozenModule
 from ...freezing.assemble import Assembly, row_blocks
 from ...numerics.threads import each
-from ...privacy.guard import may_isolate, might_expose
+from ...privacy.guard import Known, may_isolate, might_expose
 from ...privacy.protect import may_be_exposed, move_off_rows, protect
 from ...privacy.standouts import Reader
 from ..starts.sizing import noise_slots
@@ -68,17 +68,23 @@ def _span(batch: Batch, span: slice, may_retry: bool) -> list[Outcome | Part]:
         assembly = Assembly.solved(prior, solution, batch.problems.blocks_of(which), batch.linear)
     assembly = _calibrated(batch, assembly, which)
 
-    exposed = np.zeros(len(parts), bool)
+    exposed, isolating = np.zeros(len(parts), bool), suspect
     if recipe.guarded:
         for places, X in alike:
             repeats_of = [parts[place].repeats for place in places]
             exposed[places] = may_be_exposed(X, repeats_of, assembly.leverage[places, : X.shape[1]])
     else:
-        suspect |= may_isolate(assembly.leverage, batch.structure)
+        isolating = suspect | may_isolate(assembly.leverage, batch.structure)
     return [
         _protected(batch, assembly, place, b, may_retry)
         if exposed[place]
-        else _outcome(assembly, place, parts[place], batch.converged[b], not suspect[place])
+        else _outcome(
+            assembly,
+            place,
+            parts[place],
+            batch.converged[b],
+            Known(not suspect[place], not isolating[place]),
+        )
         for place, b in enumerate(which)
     ]
 
@@ -143,19 +149,19 @@ def _protected(
         lambda Z, data: on(Z, data).leverage[0],
     )
     if Z.shape == values[slot][0].shape and data is part.data:
-        return _outcome(assembly, place, part, batch.converged[b], False)
+        return _outcome(assembly, place, part, batch.converged[b], Known())
     left = part.keeping(data)
     if may_retry and left.withheld > part.withheld:
         return left
     protected = _calibrated(batch, on(Z, data), np.array([b]))
-    return _outcome(protected, 0, left, batch.converged[b], False)
+    return _outcome(protected, 0, left, batch.converged[b], Known())
 
 
-def _outcome(
-    assembly: Assembly, place: int, part: Part, converged: bool, off_rows: bool
-) -> Outcome:
+def _outcome(assembly: Assembly, place: int, part: Part, converged: bool, known: Known) -> Outcome:
     data = part.data
-    facts = assembly.row_facts(place, data, off_rows, part.guarded) | {"withheld": part.withheld}
+    facts = assembly.row_facts(
+        place, data, known._replace(levels=part.guarded, repeats=part.repeats)
+    ) | {"withheld": part.withheld}
     try:
         module = assembly.module(place, part.name, data.columns, data.outputs, **facts)
     except NumericalError as error:
