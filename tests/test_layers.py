@@ -40,6 +40,13 @@ def test_a_layer_imports_only_from_earlier_ones(layer):
     assert used <= set(ORDER[: ORDER.index(layer)])
 
 
+def test_no_constant_is_set_twice():
+    tree = ast.parse((ROOT / "policy.py").read_text("utf-8"))
+    targets = [target for node in tree.body for target in getattr(node, "targets", [])]
+    names = [node.id for t in targets for node in ast.walk(t) if isinstance(node, ast.Name)]
+    assert len(names) == len(set(names))
+
+
 def test_every_file_is_in_a_layer():
     assert {p.relative_to(ROOT).parts[0].removesuffix(".py") for p in ROOT.rglob("*.py")} == set(
         ORDER

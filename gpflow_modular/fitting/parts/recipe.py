@@ -20,7 +20,14 @@ from ...blueprints.tree import free, positive
 from ...core.spec import Spec
 from ...data.columns import Columns
 from ...data.dataset import Dataset, fewest_observed, for_training, output_names, read_data
-from ...errors import ArgumentError, UnsupportedModelError, check_count, check_type, listing
+from ...errors import (
+    ArgumentError,
+    DataError,
+    UnsupportedModelError,
+    check_count,
+    check_type,
+    listing,
+)
 from ...likelihoods import Bernoulli, HeterogeneousLikelihood
 from ...likelihoods.family import function_count
 from ...likelihoods.heterogeneous import declared_outputs
@@ -173,6 +180,8 @@ class Recipe:
             )
             for part in [] if self.created.likelihood else parts:
                 check_no_row_values(part, len(rows.X))
+            if self.guarded:
+                _check_any_input_stays(rows)
             plain = (False,) * len(rows.outputs)
             return for_training(rows), boolean_outputs(
                 data, rows
@@ -233,6 +242,15 @@ class Recipe:
             if common < len(distinct):
                 most = min(most, common + (len(distinct) - common) // policy.LEAST_ROWS)
         return min(_on_ladder(most), len(distinct))
+
+
+def _check_any_input_stays(rows: Dataset) -> None:
+    gappy = (c.fill is not None or None in c.levels for c in rows.columns.each if c.kind != "aside")
+    if len(rows.X) < policy.LEAST_ROWS and all(gappy):
+        raise DataError(
+            f"X has {len(rows.X)} row(s) and an empty cell in every column, so the guard would "
+            "hide all its inputs. Add these rows to another part."
+        )
 
 
 def _check_private(likelihood: Likelihood | None, names: Sized | None, **given: bool) -> None:
