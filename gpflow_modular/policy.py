@@ -17,7 +17,7 @@ MODEL_STEPS = 1000
 # A search has levelled off when it gained little over a third as many steps as it has parameters,
 # within these limits. Long, curved valleys have slow stretches.
 PATIENCE = 2, 10
-# A search that another one follows stops sooner, as does that for a part's hyperparameters.
+# A search that another one follows stops sooner, as do those of a part.
 ROUGH_PATIENCE = 2, 4
 # `q` is solved this much more tightly than the hyperparameters, whose gradient assumes its best.
 INNER_TIGHTER = 10

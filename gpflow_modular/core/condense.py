@@ -15,7 +15,7 @@ from ..numerics.linalg import T, cholesky, diagonal, invert_lower
 from . import traced
 from .blocks import Block, Factors, RowBlock, SiteBlock
 from .bound import reducers, score
-from .covariance import closeness, matern12
+from .covariance import extended, matern12
 from .posterior import Posterior
 from .prior import Prior
 from .projection import Passes, Projection, project
@@ -46,6 +46,13 @@ class Condensed:
 
     def of(self, problem: int) -> tuple[Site, ...]:
         return tuple(block.site[problem, 0].trimmed() for block in self.sites)
+
+
+def exact_factors(prior: Prior, blocks: Sequence[Block]) -> list[Factors] | None:
+    """Those of `matching_factors`, if they do not depend on `q`."""
+    if prior.structure.has_white or not all(block.conjugate for block in blocks):
+        return None
+    return [block.factors(prior.values, None) for block in blocks]
 
 
 def matching_factors(
@@ -128,8 +135,8 @@ class _Interpolator:
 
     def covariance(self, X: Array) -> Array:
         prior = self.prior
-        K = matern12(closeness(self.Z, X, self.extent)[0])[0]
-        K *= policy.ROUGHNESS * self.variance[..., None]
+        log_variance = np.log(policy.ROUGHNESS * self.variance[..., None])
+        K = matern12(*extended(self.Z, X, self.extent), log_variance)[0]
         for q in self.latents:
             term = prior.structure.covariances[q].between(prior.values, self.Z, X)[0]
             term *= prior.W[:, self.function, q, None, None] ** 2
@@ -170,54 +177,80 @@ def site_inputs(prior: Prior, function: int) -> Array:
     return np.unique(np.concatenate(list(slots.values()), 1), axis=1)
 
 
-def condense(
-    prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors], linear: bool = False
-) -> Condensed:
-    """SiteBlock with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`.
+class _Regression:
+    """One function's evidence, regressed on its interpolation weights.
 
-    :param linear: whether they are to hold linear functions of the first block's rows exactly.
+    :param linear: whether those are to hold linear functions of the first block's rows exactly.
     """
-    rows = blocks[0] if linear and isinstance(blocks[0], RowBlock) else None
-    by_function = []
-    for function in range(prior.structure.functions):
-        evidence = [
+
+    def __init__(
+        self,
+        prior: Prior,
+        function: int,
+        blocks: Sequence[Block],
+        factors: Sequence[Factors],
+        linear: bool,
+    ) -> None:
+        self.evidence = [
             (block, f[:, :, list(block.functions).index(function)])
             for block, f in zip(blocks, factors)
             if function in block.functions
         ]
-        metric = _mahalanobis(rows, evidence[0][1][:, 0]) if rows else None
-        by_function.append(_condense_one(_Interpolator(prior, function, metric), evidence))
-    sites, leverage, scatter = zip(*by_function)
+        rows = blocks[0] if linear and isinstance(blocks[0], RowBlock) else None
+        metric = _mahalanobis(rows, self.evidence[0][1][:, 0]) if rows else None
+        self.weights = weights = _Interpolator(prior, function, metric)
+        count, size, _ = weights.Z.shape
+
+        def whitened(block: Block) -> Array:
+            return weights.whitener @ block.observe(weights.covariance(block.points))
+
+        self.passes = Passes(whitened, [block for block, _ in self.evidence], size)
+        precision, self.shift = np.zeros((count, size, size)), np.zeros((count, size, 1))
+        for block_precision, block_shift in self.passes.map(self._sums):
+            precision += block_precision
+            self.shift += block_shift
+        broken = ~np.isfinite(precision).all((1, 2))
+        precision[broken], self.shift[broken] = np.eye(size), np.nan
+        self.strengths, self.directions = np.linalg.eigh(precision)
+        kept = self.strengths > 1e-13 * self.strengths[:, -1:]
+        self.root = np.sqrt(np.where(kept, self.strengths, 0))[..., None]
+        self.inverse = np.where(kept[..., None], 1 / self.root, 0) * T(self.directions)
+
+    def _sums(self, index: int, A: Array) -> tuple[Array, Array]:
+        block, factors = self.evidence[index]
+        beta, t = factors[:, :1], factors[:, 1:]
+        scaled, mean = A * np.sqrt(beta), block.observe(self.weights.mean(block.points))
+        return scaled @ T(scaled), A @ T(t - beta * mean)
+
+    def leverage(self, index: int, A: Array) -> Array:
+        scaled = self.inverse @ A
+        return self.evidence[index][1][:, 0] * np.einsum("bmn,bmn->bn", scaled, scaled)
+
+
+def leverages(
+    prior: Prior, rows: Sequence[RowBlock], factors: Sequence[Factors], linear: bool
+) -> Array:
+    """Those of `condense`, for the guard's trials, which need no site."""
+    functions = range(prior.structure.functions)
+    fits = (_Regression(prior, function, rows, factors, linear) for function in functions)
+    return np.max([np.hstack(list(fit.passes.map(fit.leverage))) for fit in fits], 0)
+
+
+def condense(
+    prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors], linear: bool = False
+) -> Condensed:
+    """Sites with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`."""
+    functions = range(prior.structure.functions)
+    fits = (_Regression(prior, function, blocks, factors, linear) for function in functions)
+    sites, leverage, scatter = zip(*map(_condense_one, fits))
     return Condensed(list(sites), np.max(leverage, 0), np.stack(scatter, 1))
 
 
-def _condense_one(
-    weights: _Interpolator, evidence: list[tuple[Block, Array]]
-) -> tuple[SiteBlock, Array, Array]:
-    count, size, _ = weights.Z.shape
-
-    def whitened(block: Block) -> Array:
-        return weights.whitener @ block.observe(weights.covariance(block.points))
-
-    def sums(index: int, A: Array) -> tuple[Array, Array]:
-        block, factors = evidence[index]
-        beta, t = factors[:, :1], factors[:, 1:]
-        scaled = A * np.sqrt(beta)
-        return scaled @ T(scaled), A @ T(t - beta * block.observe(weights.mean(block.points)))
-
-    passes = Passes(whitened, [block for block, _ in evidence], size)
-    precision, shift = np.zeros((count, size, size)), np.zeros((count, size, 1))
-    for block_precision, block_shift in passes.map(sums):
-        precision += block_precision
-        shift += block_shift
-    broken = ~np.isfinite(precision).all((1, 2))
-    precision[broken], shift[broken] = np.eye(size), np.nan
-    strengths, directions = np.linalg.eigh(precision)
-    kept = strengths > 1e-13 * strengths[:, -1:]
-    root = np.sqrt(np.where(kept, strengths, 0))[..., None]
-    inverse = np.where(kept[..., None], 1 / root, 0) * T(directions)
-    R = root * T(directions) @ weights.whitener
-    y = inverse @ shift + R @ T(weights.mean(weights.Z))
+def _condense_one(fit: _Regression) -> tuple[SiteBlock, Array, Array]:
+    weights, evidence, count = fit.weights, fit.evidence, len(fit.shift)
+    strengths, directions, shift = fit.strengths, fit.directions, fit.shift
+    R = fit.root * T(directions) @ weights.whitener
+    y = fit.inverse @ shift + R @ T(weights.mean(weights.Z))
 
     site = SiteBlock(weights.function, Site(weights.Z, R, y[..., 0])[:, None])
     if not any(isinstance(block, RowBlock) for block, _ in evidence):
@@ -226,14 +259,14 @@ def _condense_one(
 
     def of_rows(index: int, A: Array) -> Array:
         block, factors = evidence[index]
-        beta, t, scaled = factors[:, 0], factors[:, 1], inverse @ A
+        beta, t = factors[:, 0], factors[:, 1]
         predicted = (fitted @ A + block.observe(weights.mean(block.points)))[:, 0]
         residual = np.where(beta > 0, (t - beta * predicted) / np.sqrt(beta), 0)
-        squares = np.einsum("bmn,bmn->bn", scaled, scaled), np.einsum("bmn,bmn->bn", A, A)
-        return np.stack([beta, residual, beta * squares[0], beta * squares[1]])
+        explained = beta * np.einsum("bmn,bmn->bn", A, A)
+        return np.stack([beta, residual, fit.leverage(index, A), explained])
 
     row_blocks = [
-        (a, b) for a, (b, _) in zip(passes.map(of_rows), evidence) if isinstance(b, RowBlock)
+        (a, b) for a, (b, _) in zip(fit.passes.map(of_rows), evidence) if isinstance(b, RowBlock)
     ]
     beta, residual, leverage, explained = np.concatenate([arrays for arrays, _ in row_blocks], 2)
     rows, total = np.count_nonzero(beta, 1), beta.sum(1)

@@ -24,46 +24,50 @@ Pull = Callable[[Array], Gradients]
 INPUT = "input"
 
 
-def _squared_exponential(s: Array) -> tuple[Array, Array]:
-    k = np.exp(s, out=s)
-    return k, k
+# The kernel, and its slope in `s = −½ (scaled distance)²` as an array and a factor on that.
+Profiled = tuple[Array, Array, float]
 
 
-def _distance(s: Array, factor: float) -> tuple[Array, Array]:
-    """`r = √factor · distance` and `exp(−r)`."""
-    s *= -2 * factor
-    r = np.sqrt(np.maximum(s, 0, out=s), out=s)
-    decay = np.negative(r)
+def _squared_exponential(z: Array, x: Array, log_variance: Array) -> Profiled:
+    z = z.copy()
+    z[..., -2:-1] += log_variance
+    k = z @ x
+    return np.exp(k, out=k), k, 1.0
+
+
+def _distance(z: Array, x: Array, log_variance: Array, factor: float) -> tuple[Array, Array]:
+    """`r = √factor · distance` and `variance · exp(−r)`."""
+    r = (-2 * factor * z) @ x
+    np.sqrt(np.abs(r, out=r), out=r)  # rounding can leave a square below 0
+    decay = log_variance - r
     return r, np.exp(decay, out=decay)
 
 
-def matern12(s: Array) -> tuple[Array, Array]:
-    r, decay = _distance(s, 1)
+def matern12(z: Array, x: Array, log_variance: Array) -> Profiled:
+    r, decay = _distance(z, x, log_variance, 1)
     r[r < 1e-7] = np.inf  # the kernel has no slope where two points meet
-    return decay, np.divide(decay, r, out=r)
+    return decay, np.divide(decay, r, out=r), 1.0
 
 
-def _matern32(s: Array) -> tuple[Array, Array]:
-    k, decay = _distance(s, 3)
+def _matern32(z: Array, x: Array, log_variance: Array) -> Profiled:
+    k, decay = _distance(z, x, log_variance, 3)
     k += 1
     k *= decay
-    decay *= 3
-    return k, decay
+    return k, decay, 3.0
 
 
-def _matern52(s: Array) -> tuple[Array, Array]:
-    r, slope = _distance(s, 5)
-    k = slope * r
-    slope += k
-    k *= r
+def _matern52(z: Array, x: Array, log_variance: Array) -> Profiled:
+    k, slope = _distance(z, x, log_variance, 5)
+    linear = slope * k
+    slope += linear
+    k *= linear
     k *= 1 / 3
     k += slope
-    slope *= 5 / 3
-    return k, slope
+    return k, slope, 5 / 3
 
 
-# From s = −½ (scaled distance)², which they overwrite, to the unit kernel and its slope in s.
-PROFILES: dict[type, Callable[[Array], tuple[Array, Array]]] = {
+# They take `extended` points. Each pass over a matrix counts, so constants go into those.
+PROFILES: dict[type, Callable[[Array, Array, Array], Profiled]] = {
     kernels.SquaredExponential: _squared_exponential,
     kernels.Matern12: matern12,
     kernels.Matern32: _matern32,
@@ -71,11 +75,10 @@ PROFILES: dict[type, Callable[[Array], tuple[Array, Array]]] = {
 }
 
 
-def closeness(Z: Array, X: Array, lengthscales: Array) -> tuple[Array, Array, Array]:
-    """`s = −½‖z − x‖²` in one product, `[..., M, n]`, and the scaled `[z, ·]` and `[x, ·]ᵀ`."""
+def extended(Z: Array, X: Array, lengthscales: Array) -> tuple[Array, Array]:
+    """The scaled `[z, ·]` and `[x, ·]ᵀ`, whose product is `s = −½‖z − x‖²`, `[..., M, n]`."""
     origin = Z[..., :1, :]
-    z, x = T(_extended(Z, origin, lengthscales, 0)), _extended(X, origin, lengthscales, 1)
-    return z @ x, z, x
+    return T(_extended(Z, origin, lengthscales, 0)), _extended(X, origin, lengthscales, 1)
 
 
 def _extended(points: Array, origin: Array, lengthscales: Array, side: int) -> Array:
@@ -126,14 +129,12 @@ class Stationary:
         lead = (len(Z),) + (1,) * (Z.ndim - 3)
         variance = values[self.variance].reshape(*lead, 1, 1)
         lengthscales = values[self.lengthscales].reshape(*lead, -1)
-        s, z, x = closeness(Z[..., self.dims], X[..., self.dims], lengthscales)
-        K, slope = self.profile(s)
-        K *= variance
+        z, x = extended(Z[..., self.dims], X[..., self.dims], lengthscales)
+        K, slope, scale = self.profile(z, x, np.log(variance))
 
         def pull(G: Array) -> Gradients:
             B, D = len(G), z.shape[-1] - 2
-            H, scale = G * slope, 1.0 if slope is K else variance
-            left, right = z[..., :D], x[..., :D, :]
+            H, left, right = G * slope, z[..., :D], x[..., :D, :]
             moments = H @ T(np.concatenate([x[..., : D + 1, :], right * right], -2)) * scale
             first, total, second = moments[..., :D], moments[..., D : D + 1], moments[..., D + 1 :]
             by_left = first - total * left
@@ -160,14 +161,13 @@ class Stationary:
 
     def from_points(self, values: Values, Z: Array) -> Callable[[Array], Array]:
         """`between` for one problem's `Z [M, D]` and any `X [n, D]`, with no gradient."""
-        variance, lengthscales = values[self.variance].item(), values[self.lengthscales].ravel()
-        origin = Z[:1, self.dims]
+        log_variance = np.log(values[self.variance].ravel())
+        origin, lengthscales = Z[:1, self.dims], values[self.lengthscales].ravel()
         z = T(_extended(Z[:, self.dims], origin, lengthscales, 0))
 
         def covariance(X: Array) -> Array:
-            K = self.profile(z @ _extended(X[:, self.dims], origin, lengthscales, 1))[0]
-            K *= variance
-            return K
+            x = _extended(X[:, self.dims], origin, lengthscales, 1)
+            return self.profile(z, x, log_variance)[0]
 
         return covariance
 

@@ -11,7 +11,14 @@ from ..aliases import Array
 from ..blueprints.tree import Tree, as_kept
 from ..core.blocks import Block, RowBlock, block_length
 from ..core.bound import Solution
-from ..core.condense import Scatter, condense, function_moments, matching_factors, site_constant
+from ..core.condense import (
+    Scatter,
+    condense,
+    exact_factors,
+    function_moments,
+    matching_factors,
+    site_constant,
+)
 from ..core.posterior import Posterior
 from ..core.prior import Prior
 from ..core.site import Site
@@ -101,13 +108,12 @@ class Assembly:
     def solved(
         cls, prior: Prior, solution: Solution, blocks: Sequence[Block], linear: bool
     ) -> "Assembly":
-        """The same, but Gaussian rows need no further pass: their factors do not depend on `q`."""
+        """The same, but Gaussian rows need no further pass."""
         q = solution.q
-        if prior.structure.has_white or not all(block.conjugate for block in blocks):
-            expected, factors = matching_factors(prior, q, blocks)
-        else:
+        if factors := exact_factors(prior, blocks):
             expected = solution.value + q.kl()
-            factors = [block.factors(prior.values, None) for block in blocks]
+        else:
+            expected, factors = matching_factors(prior, q, blocks)
         return cls._condensing(prior, q, blocks, factors, expected, linear)
 
     @classmethod

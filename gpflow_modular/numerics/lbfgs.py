@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..aliases import Array
+from .linalg import T
 
 # (points, which problems) -> values, gradients, and a callback told which points were accepted.
 Objective = Callable[[Array, Array], tuple[Array, Array, Callable[[Array], None]]]
@@ -67,29 +68,29 @@ class _History:
     """The latest steps and gradient changes of each problem, newest first."""
 
     def __init__(self, count: int, size: int, depth: int) -> None:
-        self.steps, self.changes = np.zeros((2, depth, count, size))
-        self.weights, self.scale = np.zeros((depth, count)), np.ones(count)
+        self.steps, self.changes = np.zeros((2, count, depth, size))
+        self.weights, self.scale = np.zeros((count, depth)), np.ones(count)
 
     def record(self, which: Array, step: Array, change: Array) -> None:
         curvature, norm = np.sum(step * change, 1), np.sum(change * change, 1)
         curved = curvature > 1e-10 * np.sqrt(norm * np.sum(step * step, 1))
         # Where the slope only grew, the history misleads: drop it and stride further.
         self.scale[which[~curved]] *= 4
-        self.weights[:, which[~curved]] = 0
+        self.weights[which[~curved]] = 0
         which = which[curved]
         self.scale[which] = (curvature / norm)[curved]
         for past, new in (self.steps, step), (self.changes, change), (self.weights, 1 / curvature):
-            past[1:, which] = past[:-1, which]
-            past[0, which] = new[curved]
+            past[which, 1:] = past[which, :-1]
+            past[which, 0] = new[curved]
 
     def direction(self, which: Array, gradient: Array) -> Array:
-        depth = np.count_nonzero(self.weights[:, which].any(1))
-        past = list(zip(*(a[:depth, which] for a in (self.steps, self.changes, self.weights))))
-        move, shares = gradient.copy(), []
-        for step, change, weight in past:
-            shares.append(weight * np.einsum("bp,bp->b", step, move))
-            move -= shares[-1][:, None] * change
-        move *= self.scale[which, None]
-        for (step, change, weight), share in zip(past[::-1], shares[::-1]):
-            move += (share - weight * np.einsum("bp,bp->b", change, move))[:, None] * step
-        return move
+        """The two-loop recursion, with each loop as one triangular system."""
+        depth, move = np.count_nonzero(self.weights[which].any(0)), gradient[..., None]
+        steps, changes = self.steps[which, :depth], self.changes[which, :depth]
+        weights, overlaps = self.weights[which, :depth, None], steps @ T(changes)
+        first = np.eye(depth) + weights * np.tril(overlaps, -1)
+        shares = np.linalg.solve(first, weights * (steps @ move))
+        move = self.scale[which, None, None] * (move - T(changes) @ shares)
+        second = np.eye(depth) + weights * np.triu(T(overlaps), 1)
+        shares = np.linalg.solve(second, shares - weights * (changes @ move))
+        return (move + T(steps) @ shares)[..., 0]

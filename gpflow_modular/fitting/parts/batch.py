@@ -194,9 +194,9 @@ class Batch:
             self.structure.tree,
             starts,
             hints if moving else hints | {self.structure.inducing[0]: HELD},
-            0.3 + 3 * self.tolerance[which] if moving else self.tolerance[which],
+            self.tolerance[which] * (policy.ROUGH_SLACK if moving else 1),
             policy.PART_INDUCING_STEPS if moving else None,
-            rough=not moving,
+            rough=True,
         )
         better = best.objective > self.objective[which]
         converged = self.converged[which] if moving else best.converged

@@ -8,6 +8,7 @@ import numpy as np
 from ... import policy
 from ...aliases import Array
 from ...core.bound import solve, unexplained
+from ...core.condense import exact_factors, leverages
 from ...core.prior import Prior
 from ...core.traced import Values
 from ...data.dataset import Dataset
@@ -108,6 +109,14 @@ def _assemble(batch: Batch, values: Values, data: Dataset) -> Assembly:
     return Assembly.solved(prior, solution, blocks, batch.linear)
 
 
+def _leverage(batch: Batch, values: Values, data: Dataset) -> Array:
+    prior = Prior(batch.structure, values, batch.recipe.jitter)
+    blocks = row_blocks(batch.structure, data, prior.size)
+    if factors := exact_factors(prior, blocks):
+        return leverages(prior, blocks, factors, batch.linear)[0]
+    return _assemble(batch, values, data).leverage[0]
+
+
 def _calibrated(batch: Batch, assembly: Assembly, which: Array) -> Assembly:
     """With default noise on points that the package placed, predict with the noise alone.
 
@@ -137,8 +146,8 @@ def _protected(
     part, slot = batch.parts[b], batch.structure.inducing[0]
     values = [value[[place]] for value in assembly.prior.values]
 
-    def on(Z: Array, data: Dataset) -> Assembly:
-        return _assemble(batch, [*values[:slot], Z[None], *values[slot + 1 :]], data)
+    def on(Z: Array) -> Values:
+        return [*values[:slot], Z[None], *values[slot + 1 :]]
 
     Z, data = protect(
         values[slot][0],
@@ -146,14 +155,14 @@ def _protected(
         assembly.leverage[place, : len(part.data.X)],
         batch.sizes.lengthscales[b, 0],
         batch.whole,
-        lambda Z, data: on(Z, data).leverage[0],
+        lambda Z, data: _leverage(batch, on(Z), data),
     )
     if Z.shape == values[slot][0].shape and data is part.data:
         return _outcome(assembly, place, part, batch.converged[b], Known())
     left = part.keeping(data)
     if may_retry and left.withheld > part.withheld:
         return left
-    protected = _calibrated(batch, on(Z, data), np.array([b]))
+    protected = _calibrated(batch, _assemble(batch, on(Z), data), np.array([b]))
     return _outcome(protected, 0, left, batch.converged[b], Known())
 
 
