@@ -17,8 +17,9 @@ MODEL_STEPS = 1000
 # A search has levelled off when it gained little over a third as many steps as it has parameters,
 # within these limits. Long, curved valleys have slow stretches.
 PATIENCE = 2, 10
-# A search that another one follows stops sooner, as do those of a part.
-ROUGH_PATIENCE = 2, 4
+# A search that another one follows stops sooner, as do the hyperparameters of a part or of
+# the deviations.
+BRIEF_PATIENCE = 2, 4
 # `q` is solved this much more tightly than the hyperparameters, whose gradient assumes its best.
 INNER_TIGHTER = 10
 # The most natural-gradient steps of that solve.
@@ -28,6 +29,9 @@ ROUGH_SLACK = 10
 DEVIATION_SLACK = 5
 # A sample's own optimum is several nats from that of all rows, so it is not chased.
 SAMPLE_SLACK = 5
+# A vast part is then polished on one in so many of its rows, to within so many nats. That adds
+# about a tenth to its time.
+POLISH_SHARE, POLISH_NATS = 100, 0.3
 
 
 def part_tolerance(rows: Array) -> Array:
@@ -131,7 +135,7 @@ MATERN_POINTS = 8
 # k-means steps, and the fewest rows of a centre, which would else all but publish them.
 LLOYD_STEPS, LEAST_MEMBERS = 8, 3
 # Points are optimised, for this many steps, where what they miss costs this many nats a row.
-PART_INDUCING_STEPS, MISSING_COST_A_ROW = 30, 0.003
+PART_INDUCING_STEPS, MISSING_COST_A_ROW = 20, 0.003
 # No bound is tight. Below a linear model's evidence by less than these nats, and nats a row, a GP
 # still predicts better.
 LOSS, LOSS_A_ROW = 5, 0.05
@@ -380,3 +384,5 @@ QUADRATURE_ROWS, SITE_ROWS = 4096, 256
 WHOLE_CHUNKS, DEVIATING_CHUNK_ROWS = 8, 8192
 # Enough jobs to keep an executor's workers busy, each small enough to send.
 JOBS, ROWS_A_JOB = 16, 200_000
+# The rows of a triangular factor that are multiplied at a time. Fewer would slow each product.
+STRIP_ROWS = 64

@@ -15,7 +15,7 @@ from ..numerics.linalg import T, cholesky, diagonal, invert_lower
 from . import traced
 from .blocks import Block, Factors, RowBlock, SiteBlock
 from .bound import reducers, score
-from .covariance import extended, matern12
+from .covariance import decayed, extended
 from .posterior import Posterior
 from .prior import Prior
 from .projection import Passes, Projection, project
@@ -136,10 +136,11 @@ class _Interpolator:
     def covariance(self, X: Array) -> Array:
         prior = self.prior
         log_variance = np.log(policy.ROUGHNESS * self.variance[..., None])
-        K = matern12(*extended(self.Z, X, self.extent), log_variance)[0]
+        K = decayed(*extended(self.Z, X, self.extent), log_variance, 1)[1]
         for q in self.latents:
             term = prior.structure.covariances[q].between(prior.values, self.Z, X)[0]
-            term *= prior.W[:, self.function, q, None, None] ** 2
+            if prior.structure.mixing is not None:
+                term *= prior.W[:, self.function, q, None, None] ** 2
             K += term
         if self.metric is not None:
             centre, precision = self.metric

@@ -13,6 +13,7 @@ import tensorflow as tf
 from gpflow.functions import Function
 from gpflow.kernels import Kernel
 
+from .. import policy
 from ..aliases import Array, Numbers
 from ..numerics.ops import NUMPY, TENSORFLOW, Ops
 from .covariance import Covariance, Stationary
@@ -72,6 +73,35 @@ class TensorKernel(NamedTuple):
         return self.kernel(X, full_cov=False)
 
 
+class Shortcut(NamedTuple):
+    """From `k(Z, x)` straight to a latent's marginals, in about half the products.
+
+    The variance that `q` removes is a sum of squares, whose factor can be made triangular. That is
+    kept as strips of rows without their leading zeros.
+    """
+
+    weights: Numbers
+    removing: tuple[Numbers, ...]
+    # For the directions, if any, in which `q` is wider than the prior.
+    adding: tuple[Numbers, ...]
+
+    @classmethod
+    def of(cls, turned: "Latent") -> "Shortcut":
+        def strips(shares: Array) -> tuple[Array, ...]:
+            factor = (np.sqrt(np.abs(shares))[:, None] * turned.basis)[shares > 0]
+            upper, step = np.asarray(np.linalg.qr(factor, "r")), policy.STRIP_ROWS
+            return tuple(upper[k : k + step, k:].copy() for k in range(0, len(upper), step))
+
+        removed = 1 - turned.root**2
+        return cls(turned.mean[None] @ turned.basis, strips(removed), strips(-removed))
+
+    def mean_and_removed(self, ops: Ops, K: Numbers) -> tuple[Numbers, Numbers]:
+        def squares(strips: Sequence[Numbers]) -> Numbers:
+            return sum(ops.column_squares(strip @ K[-strip.shape[1] :]) for strip in strips)
+
+        return (self.weights @ K)[0], squares(self.removing) - squares(self.adding)
+
+
 class Latent(NamedTuple):
     """`basis` is `L⁻¹`, or a turn of it. `root` is `[M, M]`, or `[M]` if it is diagonal."""
 
@@ -80,6 +110,7 @@ class Latent(NamedTuple):
     basis: Numbers
     mean: Numbers
     root: Numbers
+    shortcut: Shortcut | None = None
 
     def turned(self, ops: Ops) -> "Latent":
         """In the eigenvectors of the covariance of `q`, where one product does the work of two.
@@ -95,15 +126,17 @@ class Latent(NamedTuple):
         return features * self.root if len(self.root.shape) == 1 else features @ self.root
 
     def marginals(self, ops: Ops, X: Numbers) -> tuple[Numbers, Numbers]:
-        features = self.basis @ self.kernel.covariance(self.Z, X)
+        K = self.kernel.covariance(self.Z, X)
+        mean, removed = (self.shortcut or self).mean_and_removed(ops, K)
+        return mean, ops.maximum(self.kernel.variance(X) - removed, 0.0)
+
+    def mean_and_removed(self, ops: Ops, K: Numbers) -> tuple[Numbers, Numbers]:
+        features = self.basis @ K
         mean = (self.mean[None] @ features)[0]
         if len(self.root.shape) == 1:
-            features *= features
-            removed = ((1 - self.root**2)[None] @ features)[0]
-        else:
-            doubt = ops.transpose(self.root) @ features
-            removed = ops.sum(features * features - doubt * doubt, 0)
-        return mean, ops.maximum(self.kernel.variance(X) - removed, 0.0)
+            return mean, ((1 - self.root**2)[None] @ (features * features))[0]
+        doubt = ops.transpose(self.root) @ features
+        return mean, ops.column_squares(features) - ops.column_squares(doubt)
 
 
 @dataclass(frozen=True)
@@ -127,9 +160,10 @@ class Conditional:
             Z = prior.Z[i][0]
             parts = ArrayKernel.of(kernel, values, Z), Z, prior.whiteners[i][0]
             if q is not None and q.root.size:
-                latents.append(Latent(*parts, q.mean[0, i], q.root[0, i]).turned(NUMPY))
+                latent = Latent(*parts, q.mean[0, i], q.root[0, i]).turned(NUMPY)
             else:  # an exact GP's inducing values are known for sure
-                latents.append(Latent(*parts, zeros if q is None else q.mean[0, i], zeros))
+                latent = Latent(*parts, zeros if q is None else q.mean[0, i], zeros)
+            latents.append(latent if q is None else latent._replace(shortcut=Shortcut.of(latent)))
 
         def mean(X: Array) -> Array:
             if structure.mean.zero or structure.mean.slot is not None:

@@ -35,7 +35,7 @@ def _squared_exponential(z: Array, x: Array, log_variance: Array) -> Profiled:
     return np.exp(k, out=k), k, 1.0
 
 
-def _distance(z: Array, x: Array, log_variance: Array, factor: float) -> tuple[Array, Array]:
+def decayed(z: Array, x: Array, log_variance: Array, factor: float) -> tuple[Array, Array]:
     """`r = √factor · distance` and `variance · exp(−r)`."""
     r = (-2 * factor * z) @ x
     np.sqrt(np.abs(r, out=r), out=r)  # rounding can leave a square below 0
@@ -43,21 +43,23 @@ def _distance(z: Array, x: Array, log_variance: Array, factor: float) -> tuple[A
     return r, np.exp(decay, out=decay)
 
 
-def matern12(z: Array, x: Array, log_variance: Array) -> Profiled:
-    r, decay = _distance(z, x, log_variance, 1)
-    r[r < 1e-7] = np.inf  # the kernel has no slope where two points meet
+def _matern12(z: Array, x: Array, log_variance: Array) -> Profiled:
+    r, decay = decayed(z, x, log_variance, 1)
+    met = r < 1e-7  # the root of a rounding error
+    np.copyto(decay, np.exp(log_variance), where=met)
+    r[met] = np.inf  # the kernel has no slope where two points meet
     return decay, np.divide(decay, r, out=r), 1.0
 
 
 def _matern32(z: Array, x: Array, log_variance: Array) -> Profiled:
-    k, decay = _distance(z, x, log_variance, 3)
+    k, decay = decayed(z, x, log_variance, 3)
     k += 1
     k *= decay
     return k, decay, 3.0
 
 
 def _matern52(z: Array, x: Array, log_variance: Array) -> Profiled:
-    k, slope = _distance(z, x, log_variance, 5)
+    k, slope = decayed(z, x, log_variance, 5)
     linear = slope * k
     slope += linear
     k *= linear
@@ -69,7 +71,7 @@ def _matern52(z: Array, x: Array, log_variance: Array) -> Profiled:
 # They take `extended` points. Each pass over a matrix counts, so constants go into those.
 PROFILES: dict[type, Callable[[Array, Array, Array], Profiled]] = {
     kernels.SquaredExponential: _squared_exponential,
-    kernels.Matern12: matern12,
+    kernels.Matern12: _matern12,
     kernels.Matern32: _matern32,
     kernels.Matern52: _matern52,
 }

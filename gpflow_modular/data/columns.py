@@ -144,6 +144,8 @@ class Columns:
             return cells
         source, is_value, code, fill, marks_empty, fellows, unknown = self._encoding
         taken = xp.take(cells, source, axis=-1)
+        if is_value.all():  # only the likelihoods' columns were to go
+            return taken
         empty, ones = xp.isnan(taken), xp.ones_like(taken)
         hit = xp.where((taken == code) | (empty & marks_empty), ones, 0 * ones)
         indicators = hit + unknown * (1 - xp.tensordot(hit, fellows, 1))

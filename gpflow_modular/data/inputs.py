@@ -74,7 +74,6 @@ def read_cells(
         each += [ASIDE if name in keys else next(others) for name in names]
         columns = replace(columns, each=tuple(each), names=raw.names)
     if (cells := raw.matrix) is None or not columns.is_plain:
-        coded = tf.is_tensor(X)
         cells = np.full((raw.rows, columns.count), np.nan)
         for c, (key, column, values) in enumerate(zip(columns.keys, columns.each, raw.columns)):
             unread = column.kind == "blank" or (
@@ -82,7 +81,7 @@ def read_cells(
             )
             if values is not None and not unread:
                 label = f"Column {key!r} of {what}"
-                labelled = column.kind == "category" and not coded
+                labelled = column.kind == "category" and not tf.is_tensor(X)
                 cells[:, c] = (
                     Labelled.of(values).cells(column, label)
                     if labelled

@@ -85,7 +85,10 @@ def _move_files(source: str, target: str) -> None:
 def _signatures(snapshot: Snapshot) -> dict[str, tf.types.experimental.ConcreteFunction]:
     (graph, likelihood), columns = snapshot.constants(), snapshot.columns
     reader, keys = CellReader(columns, snapshot.gp.Z), keys_of(snapshot.structure.given)
+    spec = tf.TensorSpec([None, columns.count], tf.float64, "X")
 
+    # Traced once, for both signatures and for batches of any size.
+    @tf.function(input_signature=[spec], autograph=False)
     def rows(cells: tf.Tensor) -> list[tf.Tensor]:
         mean, var = reader.predict_f(cells, graph.marginals, graph.conditional.mean)
         X = reader.for_likelihood(cells, keys)
@@ -103,7 +106,6 @@ def _signatures(snapshot: Snapshot) -> dict[str, tf.types.experimental.ConcreteF
         ]
         return predict(tf.stack(cells, 1))
 
-    spec = tf.TensorSpec([None, columns.count], tf.float64, "X")
     signatures = {
         "serving_default": tf.function(predict, autograph=False).get_concrete_function(spec)
     }

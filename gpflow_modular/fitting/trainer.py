@@ -59,12 +59,12 @@ class Trainer:
         hints: Hints,
         tolerance: Array,
         steps: int | None = None,
-        rough: bool = False,
+        brief: bool = False,
     ) -> Found:
         """Climb from each problem's best start. Parameters that are held keep their first start.
 
         :param steps: a budget, for a search that need not level off.
-        :param rough: whether what it finds is learned again later.
+        :param brief: whether a few steps that gain little are enough to end it.
         """
         coordinates, everyone = Coordinates(tree, starts[0], hints), np.arange(len(tolerance))
         if not (coordinates.axes and self.maxiter):
@@ -82,7 +82,7 @@ class Trainer:
             chosen = np.nan_to_num(scores, nan=-np.inf).argmax(0)
         x, most = points[chosen, everyone], min(steps or self.maxiter, self.maxiter)
         patience = int(
-            np.clip(x.shape[1] // 3, *(policy.ROUGH_PATIENCE if rough else policy.PATIENCE))
+            np.clip(x.shape[1] // 3, *(policy.BRIEF_PATIENCE if brief else policy.PATIENCE))
         )
         x, best, converged = maximise(
             objective, x, coordinates.reach(), tolerance, patience, most, self.on_step

@@ -14,7 +14,7 @@ from scipy import special
 from ..aliases import Array, Numbers
 from ..numerics.ops import ops_of
 from .family import DENSITY_METHODS, OnArrays
-from .quadrature import NODES, WEIGHTS, expect, log_normal
+from .quadrature import NODES, WEIGHTS, expect, log_normal, on_grid
 from .quantiles import Grid, Outcomes, beta_cdf, gamma_cdf
 
 
@@ -131,7 +131,8 @@ class Beta(_TwoFunctions):
 
     def mean_and_var(self, X: Numbers, Fmu: Numbers, Fvar: Numbers) -> tuple[Numbers, Numbers]:
         ops, f, g = ops_of(Fmu), (Fmu[..., :1], Fvar[..., :1]), (Fmu[..., 1:], Fvar[..., 1:])
-        share = expect(ops.sigmoid, *f)
-        spread = expect(lambda f: (ops.sigmoid(f) - share[..., None]) ** 2, *f)
+        shares = ops.sigmoid(on_grid(*f))
+        share = ops.weighed(shares, WEIGHTS)
+        spread = ops.weighed((shares - share[..., None]) ** 2, WEIGHTS)
         # Given the functions, the variance is `σ(f) σ(−f) σ(−g)`.
         return share, spread + (share * (1 - share) - spread) * expect(ops.sigmoid, -g[0], g[1])

@@ -18,6 +18,11 @@ _LOGISTIC_SHARES = _LOGISTIC_SDS * kstwobign.pdf(_LOGISTIC_SDS / 2)
 _LOGISTIC_SHARES /= _LOGISTIC_SHARES.sum()
 
 
+def on_grid(mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:
+    """The values of `f` that `WEIGHTS` are for, along a new last axis."""
+    return mean[..., None] + ops_of(var).sqrt(var)[..., None] * NODES
+
+
 def expect(
     function: Callable[[tf.Tensor], tf.Tensor], mean: tf.Tensor, var: tf.Tensor, log: bool = False
 ) -> tf.Tensor:
@@ -25,7 +30,7 @@ def expect(
 
     `function` gets `f` with one more axis, last, for the grid.
     """
-    values = function(mean[..., None] + ops_of(var).sqrt(var)[..., None] * NODES)
+    values = function(on_grid(mean, var))
     if log:
         return tf.reduce_logsumexp(values + np.log(WEIGHTS), -1)
     return ops_of(values).weighed(values, WEIGHTS)
@@ -41,12 +46,12 @@ def mean_sigmoid(mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:
 def sigmoid_moments(mean: tf.Tensor, var: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """The mean and the variance of `σ(f)`."""
     ops, share = ops_of(mean), mean_sigmoid(mean, var)
-    on_grid = expect(lambda f: (ops.sigmoid(f) - share[..., None]) ** 2, mean, var)
+    by_grid = expect(lambda f: (ops.sigmoid(f) - share[..., None]) ** 2, mean, var)
     # `σ² = σ − σ′` holds where the grid is too coarse, but cancels at a small variance.
     widths = var[..., None] + _LOGISTIC_SDS**2
     densities = ops.exp(-0.5 * mean[..., None] ** 2 / widths) / ops.sqrt(2 * np.pi * widths)
     by_slope = share * (1 - share) - ops.weighed(densities, _LOGISTIC_SHARES)
-    return share, ops.where(var < 1, on_grid, ops.maximum(by_slope, 0))
+    return share, ops.where(var < 1, by_grid, ops.maximum(by_slope, 0))
 
 
 def log_normal(y: tf.Tensor, mean: tf.Tensor, var: tf.Tensor) -> tf.Tensor:

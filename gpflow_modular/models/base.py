@@ -162,7 +162,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
     def prior_kl(self) -> tf.Tensor:
         if self.whiten:
             return super().prior_kl()
-        *_, means, roots = zip(*self.posterior(None).latents())
+        means, roots = zip(*((v.mean, v.root) for v in self.posterior(None).latents()))
         return gpflow.kullback_leiblers.gauss_kl(tf.stack(means, 1), tf.stack(roots))
 
     @do_not_convert

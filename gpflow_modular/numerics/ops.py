@@ -18,13 +18,19 @@ def _add_at(array: Array, rows: Array, additions: Array) -> Array:
     return array
 
 
+def _sigmoid(x: Array) -> Array:
+    """Several times as quick as SciPy's, whose exponential is not vectorised."""
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-x))
+
+
 NUMPY = Ops(
     constant=np.asarray,
     log=np.log,
     exp=np.exp,
     expm1=np.expm1,
     erfc=special.erfc,
-    sigmoid=special.expit,
+    sigmoid=_sigmoid,
     cumprod=np.cumprod,
     sqrt=np.sqrt,
     sum=np.sum,
@@ -36,6 +42,7 @@ NUMPY = Ops(
     indicator=lambda condition: condition.astype(float),
     transpose=lambda matrices: matrices.swapaxes(-1, -2),
     dot=lambda left, right: np.einsum("...i,...i->...", left, right),
+    column_squares=lambda matrix: np.einsum("mn,mn->n", matrix, matrix),
     diagonal=lambda matrices: np.einsum("...ii->...i", matrices),
     eye_like=lambda matrices: np.eye(matrices.shape[-1]),
     mean=np.mean,
@@ -70,6 +77,7 @@ TENSORFLOW = Ops(
     indicator=lambda condition: tf.cast(condition, tf.float64),
     transpose=tf.linalg.matrix_transpose,
     dot=lambda left, right: tf.reduce_sum(left * right, -1),
+    column_squares=lambda matrix: tf.reduce_sum(tf.square(matrix), 0),
     diagonal=tf.linalg.diag_part,
     eye_like=lambda matrices: tf.eye(tf.shape(matrices)[-1], dtype=tf.float64),
     mean=tf.reduce_mean,

@@ -11,16 +11,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _lock = threading.Lock()
-_limits: list[Any] = []
+_limits: list[list[tuple[LibController, int]]] = []
 _local = threading.local()
 
 
@@ -48,14 +48,18 @@ def computing() -> Iterator[None]:
     """Hold BLAS to one thread, and let a trial step overflow quietly into NaN."""
     with _lock:
         _workers()
-        _limits.append(None if _limits else _blas().limit(limits=1))
+        # Library by library, as threadpoolctl's own `limit` would cost a small prediction dear.
+        libraries = [] if _limits else _blas().lib_controllers
+        _limits.append([(library, library.num_threads) for library in libraries])
+        for library in libraries:
+            library.set_num_threads(1)
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
         with _lock:
-            if (limit := _limits.pop()) is not None:
-                limit.restore_original_limits()
+            for library, count in _limits.pop():
+                library.set_num_threads(count)
 
 
 def even_runs(items: Sequence[Item], most: int) -> list[Sequence[Item]]:

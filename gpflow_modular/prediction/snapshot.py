@@ -122,7 +122,7 @@ class Snapshot:
     def constants(self) -> tuple[Graph, Likelihood]:
         """The functions and the likelihood, as TensorFlow constants."""
         kernel, mean, likelihood, _ = self.gp.constants(self.gp.tree)
-        factors = [list(map(tf.constant, latent[1:])) for latent in self.conditional.latents]
+        factors = tf.nest.map_structure(tf.constant, [v[1:] for v in self.conditional.latents])
         conditional = Conditional.of_tensors(kernel, mean, factors)
         return Graph.of(conditional, self._site_tensors), reading_last(computable(likelihood))
 

@@ -116,7 +116,7 @@ class _DeviatingFit:
             policy.steps_to_move(len(gp.Z) * len(structure.latents), points)
             if moving and self.placing
             else None,
-            rough=slack > 1,
+            brief=not moving,
         )
         self.gp, self.objective = gp.at(best.values[:slot]), best.objective[0]
         self.plan = replace(plan, spreads=np.array(best.values[slot][0]))

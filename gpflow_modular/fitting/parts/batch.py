@@ -11,7 +11,7 @@ from ... import policy
 from ...aliases import Array
 from ...core.blocks import RowBlock, block_length
 from ...core.bound import unexplained
-from ...core.coordinates import HELD
+from ...core.coordinates import HELD, Hints
 from ...core.prior import Prior
 from ...core.problems import Problems
 from ...core.traced import Values
@@ -115,8 +115,13 @@ def _layout(columns: Columns) -> Hashable:
 class Batch:
     """The parts' `values`, which start unsized, and once trained their `bound` and `objective`."""
 
-    def __init__(self, recipe: Recipe, parts: list[Part], Z: Array | None = None) -> None:
-        """:param Z: the parts' inducing points, if they have been placed already."""
+    def __init__(
+        self, recipe: Recipe, parts: list[Part], Z: Array | None = None, sample: int | None = None
+    ) -> None:
+        """
+        :param Z: the parts' inducing points, if they have been placed already.
+        :param sample: the most rows of a part to learn on, if not the usual number.
+        """
         self.recipe, self.parts = recipe, parts
         first, inputs = parts[0], parts[0].data.X.shape[1]
         self.inducing = (
@@ -127,8 +132,9 @@ class Batch:
         self.whole = index_columns(self.structure.kernel, self.structure.mean_node, inputs)
         # Whether its sites hold linear effects exactly. A given kernel is obeyed.
         self.linear = first.data.columns.is_study and recipe.created.kernel and recipe.hides
-        self.sampled = len(first.data.X) > policy.part_sample_rows(self.inducing)
-        self.X, targets, given = self._sample()
+        sample = sample or policy.part_sample_rows(self.inducing)
+        self.sampled = len(first.data.X) > sample
+        self.X, targets, given = self._sample(sample)
         self.Y = self.structure.per_unit(targets, given)
         self.moments, self.sums = Moments.of(self.X, self.Y), Sums.of(self.X, self.Y)
         self.sizes = Sizes.of_rows(self.structure.likelihoods, self.moments, first.data.columns)
@@ -183,20 +189,42 @@ class Batch:
 
     def move_inducing(self) -> None:
         if (needy := self.needy()).size:
-            self._climb([[value[needy] for value in self.values]], needy, moving=True)
+            tolerance = policy.ROUGH_SLACK * policy.part_tolerance(self.sizes.rows[needy])
+            self._climb([[value[needy] for value in self.values]], needy, tolerance)
 
-    def _climb(self, starts: Sequence[Values], which: Array, moving: bool = False) -> None:
-        """Search for the parts `which`, and keep what beats their present values."""
-        hints = {slot: hint.take(which) for slot, hint in self.hints.items()}
+    def polish(self) -> None:
+        """Train each vast part on, from a share of its rows.
+
+        With so many, its error comes from its points and hyperparameters, and not from noise.
+        """
+        for b, part in enumerate(self.parts):
+            if (rows := len(part.data.X) // policy.POLISH_SHARE) < self.X.shape[1]:
+                continue
+            values = [value[[b]] for value in self.values]
+            one = Batch(self.recipe, [part], values[self.structure.inducing[0]], rows)
+            one.values, one.hints = values, self._hints_of(np.array([b]))
+            one._climb([values], np.arange(1), np.array([policy.POLISH_NATS]))
+            for whole, polished in zip(self.values, one.values):
+                whole[b] = polished[0]
+
+    def _hints_of(self, which: Array) -> Hints:
+        return {slot: hint.take(which) for slot, hint in self.hints.items()}
+
+    def _climb(self, starts: Sequence[Values], which: Array, until: Array | None = None) -> None:
+        """Search for the parts `which`, and keep what beats their present values.
+
+        :param until: a tolerance, if the inducing points are to move too.
+        """
+        hints, moving = self._hints_of(which), until is not None
         best = Trainer(policy.PART_STEPS).climb(
             "inducing points" if moving else "hyperparameters",
             lambda values, active, gradient: self.searched(values, which[active], gradient),
             self.structure.tree,
             starts,
             hints if moving else hints | {self.structure.inducing[0]: HELD},
-            self.tolerance[which] * (policy.ROUGH_SLACK if moving else 1),
+            self.tolerance[which] if until is None else until,
             policy.PART_INDUCING_STEPS if moving else None,
-            rough=True,
+            brief=not moving,
         )
         better = best.objective > self.objective[which]
         converged = self.converged[which] if moving else best.converged
@@ -204,9 +232,9 @@ class Batch:
         for old, new in zip(kept, (*best.values, best.bound, best.objective, converged)):
             old[which[better]] = new[better]
 
-    def _sample(self) -> tuple[Array, Array, Array | None]:
+    def _sample(self, size: int) -> tuple[Array, Array, Array | None]:
         """The inputs, the targets and the likelihoods' columns, of one length for all parts."""
-        size, samples = policy.part_sample_rows(self.inducing), [part.data for part in self.parts]
+        samples = [part.data for part in self.parts]
         if self.sampled:
             samples = [data.sample(size, self.recipe.seed) for data in samples]
         first, inputs = samples[0], samples[0].X.shape[1]

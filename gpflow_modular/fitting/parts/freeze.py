@@ -44,6 +44,7 @@ def freeze_batch(batch: Batch, retries: int = 2) -> list[Outcome]:
         again = Batch(batch.recipe, parts)
         again.train()
         again.move_inducing()
+        again.polish()
         return freeze_batch(again, retries - 1)
 
     groups = batches(batch.recipe, [result for result in results if isinstance(result, Part)])

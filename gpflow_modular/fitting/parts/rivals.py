@@ -38,6 +38,7 @@ def fit_own(recipe: Recipe, parts: list[Part]) -> list[Outcome]:
             return [by_key[part.key] for part in parts]
     if recipe.Z is None:
         batch.move_inducing()
+    batch.polish()
     outcomes = freeze_batch(batch)
     if recipe.hides and recipe.created.mean and recipe.created.likelihood and not recipe.sloped:
         # Fewer points than inputs cannot span a plane, which a linear mean does without them.
