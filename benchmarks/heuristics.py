@@ -40,6 +40,7 @@ SKEWED = [
 # Heights on a grid: of R's volcano, and of Matplotlib's sample of land and sea floor.
 TERRAIN = [("grid", name, "north east", "height", False) for name in ("volcano", "topobathy")]
 LARGE = [("nycflights13", "flights", "sched_dep_time distance dep_delay", "air_time", False)]
+VAST = [*LARGE, ("nycflights13", "flights", "month day dep_time air_time", "dep_delay", False)]
 ROUGH = [real_data.UNSEEN[name] for name in ("ice", "texas", "storms", "computers", "nitrogen")]
 TABLES = list(real_data.UNSEEN.values())
 
@@ -59,6 +60,7 @@ KINDS = {
     "open, small": (TABLES, 60, ("one",), {"allow_disclosure": True}),
     "open, large": (ROUGH, 600, ("one",), {"allow_disclosure": True}),
     "one large part": (TABLES[:6], 8000, ("one",), {}),
+    "one vast part": (VAST, 250_000, ("one",), {"num_inducing": 50}),
     "many modules": (LARGE, 200_000, ("fine",), {}),
 }
 SPLITS = {
@@ -87,6 +89,7 @@ HEURISTICS = {
     "smoother-rival": (("open, small",), True, {"policy.SMOOTHER_GAIN": np.inf}),
     "grown-points": (("open, large",), True, {"policy.OPEN_GROWTH": 1}),
     "sampled-rows": (("one large part",), True, {"policy.part_sample_rows": lambda m: 10**9}),
+    "polished-parts": (("one vast part",), True, {"policy.POLISH_SHARE": 10**9}),
     "sampled-sites": (("many modules",), False, {"policy.SAMPLE_POINTS": 10**9}),
     "lengthscale-floor": (
         ("tiny sites",),

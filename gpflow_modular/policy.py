@@ -1,8 +1,8 @@
 """Every default and tunable constant, with its reason.
 
 `benchmarks/heuristics.py` takes each heuristic out in turn, and docs/architecture.md has what each
-gains. Not here: guards against rounding, such as 1e-12, which stand beside their formula, and the
-limits of a file, which are part of `files/schema.py`.
+gains. Not here: guards against rounding, such as 1e-12, and the shapes of starting values, which
+stand beside their formula; and the limits of a file, which are part of `files/schema.py`.
 """
 
 import numpy as np
@@ -29,9 +29,11 @@ ROUGH_SLACK = 10
 DEVIATION_SLACK = 5
 # A sample's own optimum is several nats from that of all rows, so it is not chased.
 SAMPLE_SLACK = 5
-# A vast part is then polished on one in so many of its rows, to within so many nats. That adds
-# about a tenth to its time.
-POLISH_SHARE, POLISH_NATS = 100, 0.3
+# A vast part is then polished on one in so many of its rows, to within so many nats, for at most so
+# many steps. That adds up to a third to its time.
+POLISH_SHARE, POLISH_NATS, POLISH_STEPS = 100, 0.3, 30
+# Shared hyperparameters are searched as tightly as those of a part with this share of all rows.
+SHARED_ROWS = 0.1
 
 
 def part_tolerance(rows: Array) -> Array:
@@ -242,6 +244,11 @@ UNLIKE_DENSITY = 0.05 / 30
 # Ties in the targets make small residuals far likelier than noise does, so a level below this
 # share of the neighbours' is no further proof of a better instrument.
 TIED_LEVEL = 0.01
+# Moved points fit noise as if their coordinates were parameters, among this many more rows than the
+# site has. Its residuals still count for this share of the noise that it was weighed by.
+SPARE_ROWS, LEAST_RESIDUAL = 50, 0.1
+# The most of a site's noise that is put down to signal which its points do not resolve.
+MOST_BLUR = 0.9
 # A site is coarse if it takes this share of the function's variance for noise.
 COARSE_SHARE = 0.1
 # The share by which noise levels may differ and still be one number, at a cost of 0.001 nats a row.
@@ -269,6 +276,8 @@ MOST_MISSED_A_ROW = 0.2
 # Deviations of this share of a module's variance hold its detail. One kernel for all is then
 # climbed from as well, if it starts within these nats a row.
 TOOK_DETAIL, WITHIN_REACH_A_ROW = 0.3, 0.01
+# For that search the deviations start this many times smaller than usual.
+SHRUNK_SPREAD = 30
 # One very noisy site blurs all the others while they count by rows. What was learned then is
 # learned again if the typical site turns out this many times as precise.
 SHARPER = 4
@@ -303,6 +312,11 @@ MOST_CANDIDATES = 3072
 HEADROOM, GROUP_HEADROOM = 0.8, 0.5
 # A group whose sites stay apart needs inducing points only to predict by itself.
 GROUP_INDUCING = 32
+# A point's precision counts within these multiples of its site's typical one.
+PRECISION_RANGE = 0.3, 3
+# No default lengthscale is finer than what this share of the sites resolve: their points' spacing,
+# or this much of their own lengthscale if that is less.
+RESOLVING_SITES, RESOLVED_SCALE = 0.25, 0.85
 # A first rough search takes this share of the cap.
 FIRST_INDUCING_SHARE = 0.5
 # The nats a row that they may miss of an added module, beyond this multiple of the rest's.
@@ -377,6 +391,8 @@ BATCH_ENTRIES = 4 * BLOCK_ENTRIES
 LEAST_BLOCK_ROWS = 512
 # Kernel entries kept between passes. Past this, they are computed again, so memory stays flat.
 KEPT_ENTRIES = 1 << 23
+# So few rows are predicted at once, as BLAS keeps to one thread for them anyway.
+HANDFUL = 32
 # Rows that go through a likelihood's quadrature, or through one site, at a time.
 QUADRATURE_ROWS, SITE_ROWS = 4096, 256
 # TensorFlow takes up to so many blocks of rows whole. Under deviations its chunks are long, as each

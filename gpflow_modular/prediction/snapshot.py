@@ -167,7 +167,7 @@ class Snapshot:
 
     def _by_chunk(self, function: Callable[..., Sequence[Array]], *arrays: Array) -> list[Array]:
         rows, length = len(arrays[0]), min(block_length(self.prior.size), policy.QUADRATURE_ROWS)
-        if rows <= 32:
+        if rows <= policy.HANDFUL:
             return list(function(*arrays))
         with computing():
             _ = self.mixtures or self.conditional  # once, before the threads want them

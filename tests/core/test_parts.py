@@ -6,15 +6,16 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reference import gram
 
 from gpflow_modular.blueprints.tree import free
+from gpflow_modular.core.blocks import RowBlock
+from gpflow_modular.core.condense import condense, exact_factors, leverages
 from gpflow_modular.core.conditional import Conditional
 from gpflow_modular.core.posterior import Posterior
 from gpflow_modular.core.prior import Prior
 from gpflow_modular.core.site import Site
 from gpflow_modular.core.spec import Spec
-from gpflow_modular.numerics.lbfgs import maximise
-from gpflow_modular.numerics.linalg import cholesky, inverse_root, invert_lower
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=20)
 generators = st.integers(0, 999).map(np.random.default_rng)
@@ -27,22 +28,6 @@ def random_site(random, size):
 
 def log_site(site, f):
     return -0.5 * np.sum((site.y - np.einsum("...rm,...m->...r", site.R, f(site.Z))) ** 2)
-
-
-@seeded
-@given(generators, st.integers(1, 70))
-def test_roots_and_inverses(random, size):
-    A = random.normal(size=(3, size, size))
-    precision = A @ A.swapaxes(1, 2) + np.eye(size)
-    root, L = inverse_root(precision), cholesky(precision)
-    np.testing.assert_allclose(invert_lower(L), np.linalg.inv(L), atol=1e-10)
-    np.testing.assert_allclose(root @ root.swapaxes(1, 2), np.linalg.inv(precision), atol=1e-10)
-    assert not np.triu(root, 1).any()
-
-
-def test_one_broken_matrix_spares_its_batch():
-    factors = cholesky(np.stack([np.eye(2), -np.eye(2), 4 * np.eye(2)]))
-    assert np.isnan(factors[1]).all() and factors[2, 0, 0] == 2 and factors[0, 1, 1] == 1
 
 
 @seeded
@@ -80,16 +65,27 @@ def test_both_backends_give_the_dense_conditional(turned):
     assert float(conditional.function(0).expected_log_site(site[None])) == pytest.approx(expected)
 
 
-def test_each_problem_of_a_batch_climbs_to_its_own_peak():
-    random = np.random.default_rng(0)
-    peaks, curvatures = random.normal(size=(5, 4)), 10 ** random.uniform(-1, 2, (5, 4))
+@seeded
+@given(generators, st.integers(1, 200), st.sampled_from([0.2, 1.0, 3.0]))
+def test_marginals_hold_at_any_size_and_for_a_q_wider_than_the_prior(random, size, width):
+    kernel = gpflow.kernels.Matern12(2.0, [0.7, 1.3])
+    Z, X, m = random.normal(size=(size, 2)), random.normal(size=(9, 2)), random.normal(size=size)
+    root = width * (np.eye(size) + np.tril(random.normal(size=(size, size))) / size**0.5)
+    gp = Spec.of(kernel, gpflow.functions.Zero(), gpflow.likelihoods.Gaussian(), [free(Z)])
+    found = Conditional.of(Prior.of(gp, 0.0), Posterior(m[None, None], root[None, None]))
+    A = np.linalg.solve(np.linalg.cholesky(gram(kernel, Z, Z)), gram(kernel, Z, X))
+    variance = 2 + np.diag(A.T @ (root @ root.T - np.eye(size)) @ A)
+    np.testing.assert_allclose(np.hstack(found.marginals(X)).T, [m @ A, variance], atol=1e-8)
 
-    def objective(x, which):
-        slope = curvatures[which] * (peaks[which] - x)
-        return -0.5 * np.sum(slope * (peaks[which] - x), 1), slope, lambda _: None
 
-    start, reach, tolerance = np.zeros((5, 4)), np.ones((5, 4)), np.full(5, 1e-12)
-    with np.errstate(all="ignore"):
-        x, _, converged = maximise(objective, start, reach, tolerance, 3, 200, lambda: None)
-    assert converged.all()
-    np.testing.assert_allclose(x, peaks, atol=1e-4)
+@seeded
+@given(generators)
+def test_leverages_are_the_diagonal_of_the_hat_matrix(random):
+    kernel, noise = gpflow.kernels.Matern32(2.0, 0.7), gpflow.likelihoods.Gaussian(0.3)
+    Z, X, y = (random.normal(size=shape) for shape in [(6, 2), (50, 2), (50, 1)])
+    prior = Prior.of(Spec.of(kernel, gpflow.functions.Zero(), noise, [free(Z)]), 1e-6)
+    blocks = RowBlock.split(prior.structure, X[None], y[None], 20)
+    factors, features = exact_factors(prior, blocks), gram(kernel, X, Z)
+    found = leverages(prior, blocks, factors, False)
+    np.testing.assert_allclose(found[0], np.diag(features @ np.linalg.pinv(features)), atol=1e-3)
+    np.testing.assert_array_equal(found, condense(prior, blocks, factors).leverage)

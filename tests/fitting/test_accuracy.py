@@ -218,3 +218,14 @@ def test_a_pyramid_of_classifiers_stays_near_pooled():
     parts, test = regions(32, 60, labels), labels(3000, seed=99)
     top = gm.merge(gm.fit_modules(parts, likelihood=Bernoulli()), fan_in=4)
     assert nlpd(top, test) < nlpd(gm.fit_module(pooled(parts), likelihood=Bernoulli()), test) + 0.01
+
+
+def test_a_million_rows_are_not_held_to_what_a_small_sample_shows():
+    def ripple(X):
+        return 4 * np.cos(6 * X) - 3 * np.sin(13.5 * X)
+
+    parts = [rows(1_000_000, 0, 5.5, f=ripple, noise=1.4, seed=seed) for seed in range(3)]
+    modules = gm.fit_modules(parts, num_inducing=35)
+    # SGPR on 35 even points, tuned on 20,000 of the rows, has 0.029.
+    assert np.mean([error_to(ripple, module, line(0, 5.5, 500)) for module in modules]) < 0.029
+    assert not any(module.disclosure_risks() for module in modules)

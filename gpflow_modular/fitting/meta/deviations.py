@@ -131,7 +131,8 @@ class _DeviatingFit:
         to_beat, rows = self.value(self.gp) - policy.LEAST_GAIN, _rows(self.sample)
         start = meta_starts(self.plan, self.gp, self.survey)[0]
         self.gp = self.gp.at(start)
-        self.plan = replace(self.plan, spreads=self.start / np.where(self.hint.width > 1, 30, 1))
+        shrunk = self.start / np.where(self.hint.width > 1, policy.SHRUNK_SPREAD, 1)
+        self.plan = replace(self.plan, spreads=shrunk)
         if self.value(self.gp) > to_beat - policy.WITHIN_REACH_A_ROW * rows:
             self.climb("shared detail", slack=policy.DEVIATION_SLACK)
         if not (shared := self.value(self.gp) > to_beat):

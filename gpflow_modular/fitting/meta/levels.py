@@ -30,7 +30,8 @@ def judged(witnesses: Sequence[Witness], by_rows: bool, deviating: bool) -> list
         [(witness.rows, witness.site.Z.size) for witness in witnesses], float
     ).T
     # Points that were moved to suit the rows have fitted some of their noise.
-    residual = np.maximum(residual + missed * coordinates / (rows + 50), weighed_by / 10)
+    residual = residual + missed * coordinates / (rows + policy.SPARE_ROWS)
+    residual = np.maximum(residual, policy.LEAST_RESIDUAL * weighed_by)
     held = [0.0 if witness.own_noise is None else witness.own_noise.mean() for witness in witnesses]
     residual, freedom = np.where(learned, residual, held), np.where(learned, freedom, rows)
     level, freedom = _shrunk(witnesses, residual, freedom * (residual > 0))
@@ -45,7 +46,7 @@ def judged(witnesses: Sequence[Witness], by_rows: bool, deviating: bool) -> list
     # An uncertain level has a heavy tail, which a prediction must allow for.
     total = level * freedom / np.maximum(freedom - 2, freedom / 2 + 1e-9) + level * (freedom == 0)
     noise = np.maximum(total - missed, total / 3)
-    blur = np.clip(unresolved_shares(witnesses) * total - missed, 0, 0.9 * noise)
+    blur = np.clip(unresolved_shares(witnesses) * total - missed, 0, policy.MOST_BLUR * noise)
     levels = np.transpose([weighed_by / weighed_at, noise, blur, 0 * blur, scale]).tolist()
     return [Level(*fields) if is_learned else None for fields, is_learned in zip(levels, learned)]
 

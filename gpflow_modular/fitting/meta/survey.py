@@ -43,7 +43,7 @@ def survey(by_function: Sequence[Sequence[Witness]], evidence: Evidence) -> Surv
     every = -(-len(points) // policy.MOST_CANDIDATES)
     weights = np.zeros((len(by_function), len(points[::every])))
     cells = np.repeat([j for j, _ in sites], sizes), labels // every
-    np.add.at(weights, cells, np.clip(precision, 0.3 * typical, 3 * typical))
+    np.add.at(weights, cells, np.clip(precision, *np.outer(policy.PRECISION_RANGE, typical)))
 
     finest = np.array([_finest(witnesses, extent) for witnesses in by_function])
     finest = pooled_by_group(finest, groups, np.min)
@@ -88,12 +88,13 @@ def _finest(witnesses: Sequence[Witness], extent: Array) -> Array:
         [[len(witness.site.Z) == 1 < witness.rows and not witness.flat] for witness in witnesses]
     )
     speaks = ((sd > 0) | single) & (rates > 0)
-    reach = 0.85 / np.where(speaks, rates, 1)
+    reach = policy.RESOLVED_SCALE / np.where(speaks, rates, 1)
     # One point stands for rows within that reach, over which `f` varies no more than they do.
     within = np.array([[witness.moments[1] + witness.scatter.residual] for witness in witnesses])
     slower = np.maximum(_size(witnesses, extent)[1] / (within + 1e-300), 1) ** 0.5
     resolved = np.where(single, reach * slower, np.minimum(spacing, reach))
-    return np.nanquantile(np.where(speaks, resolved, np.where(speaks.any(0), np.nan, 0)), 0.25, 0)
+    resolved = np.where(speaks, resolved, np.where(speaks.any(0), np.nan, 0))
+    return np.nanquantile(resolved, policy.RESOLVING_SITES, 0)
 
 
 def _size(witnesses: Sequence[Witness], extent: Array) -> tuple[float, float, Array]:

@@ -190,7 +190,8 @@ class Batch:
     def move_inducing(self) -> None:
         if (needy := self.needy()).size:
             tolerance = policy.ROUGH_SLACK * policy.part_tolerance(self.sizes.rows[needy])
-            self._climb([[value[needy] for value in self.values]], needy, tolerance)
+            start = [value[needy] for value in self.values]
+            self._climb([start], needy, (tolerance, policy.PART_INDUCING_STEPS))
 
     def polish(self) -> None:
         """Train each vast part on, from a share of its rows.
@@ -203,27 +204,31 @@ class Batch:
             values = [value[[b]] for value in self.values]
             one = Batch(self.recipe, [part], values[self.structure.inducing[0]], rows)
             one.values, one.hints = values, self._hints_of(np.array([b]))
-            one._climb([values], np.arange(1), np.array([policy.POLISH_NATS]))
+            one._climb(
+                [values], np.arange(1), (np.array([policy.POLISH_NATS]), policy.POLISH_STEPS)
+            )
             for whole, polished in zip(self.values, one.values):
                 whole[b] = polished[0]
 
     def _hints_of(self, which: Array) -> Hints:
         return {slot: hint.take(which) for slot, hint in self.hints.items()}
 
-    def _climb(self, starts: Sequence[Values], which: Array, until: Array | None = None) -> None:
+    def _climb(
+        self, starts: Sequence[Values], which: Array, moving: tuple[Array, int] | None = None
+    ) -> None:
         """Search for the parts `which`, and keep what beats their present values.
 
-        :param until: a tolerance, if the inducing points are to move too.
+        :param moving: a tolerance and a budget of steps, if the inducing points are to move too.
         """
-        hints, moving = self._hints_of(which), until is not None
+        hints, (tolerance, steps) = self._hints_of(which), moving or (self.tolerance[which], None)
         best = Trainer(policy.PART_STEPS).climb(
             "inducing points" if moving else "hyperparameters",
             lambda values, active, gradient: self.searched(values, which[active], gradient),
             self.structure.tree,
             starts,
             hints if moving else hints | {self.structure.inducing[0]: HELD},
-            self.tolerance[which] if until is None else until,
-            policy.PART_INDUCING_STEPS if moving else None,
+            tolerance,
+            steps,
             brief=not moving,
         )
         better = best.objective > self.objective[which]

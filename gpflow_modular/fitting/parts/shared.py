@@ -72,7 +72,7 @@ def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], object]) -> list[
     starts = Starts(structure, values, sizes, trend, recipe.created, largest.periods)
     usual = starts.usual(scales)
     hints = starts.hints(usual[-1], recipe.hides) | {structure.inducing[0]: HELD}
-    tolerance = policy.part_tolerance(0.1 * sizes.rows)
+    tolerance = policy.part_tolerance(policy.SHARED_ROWS * sizes.rows)
     trainer = Trainer(policy.PART_STEPS, on_step)
     best = trainer.climb(
         "shared hyperparameters", evaluate, structure.tree, usual, hints, tolerance
