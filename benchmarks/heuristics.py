@@ -94,7 +94,7 @@ HEURISTICS = {
     "lengthscale-floor": (
         ("tiny sites",),
         False,
-        {"fitting.meta.survey._finest": lambda _, sd: 0 * sd},
+        {"fitting.meta.survey._finest": lambda _, sd, evidence: 0 * sd},
     ),
     "shared-detail": (("rough", "rough, dealt"), False, {"policy.TOOK_DETAIL": np.inf}),
     "weighing-by-rows": (

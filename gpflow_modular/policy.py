@@ -124,12 +124,17 @@ CURVED_SHARE, CURVED_WIDTH = 0.1, 2.0
 # A default site of such a table interpolates as if its kernel had a linear part of this many times
 # its variance. It then holds linear effects all but exactly, which few points would blur.
 LINEAR_WEIGHT = 10
+# Its weights are then its kernel's own only where they miss little, so a meta-GP follows them up to
+# an error of this share of the noise.
+LINEAR_MISSED = 0.125
 
 # ---- A default module
 
 # The rows of a part of `partition`. Smaller ones are quicker and follow local changes; larger ones
 # have fewer borders.
 PART_ROWS = 400
+# It cuts a category of so many further levels as readily as a number's whole range.
+LEVELS_AN_SD = 12
 # Points a root of the rows, and the most points: a step costs the rows times their square.
 POINTS_A_ROOT, MOST_PART_INDUCING = 4, 256
 # A Matérn kernel pays only with more than this many points an input to represent it.
@@ -393,8 +398,8 @@ LEAST_BLOCK_ROWS = 512
 KEPT_ENTRIES = 1 << 23
 # So few rows are predicted at once, as BLAS keeps to one thread for them anyway.
 HANDFUL = 32
-# Rows that go through a likelihood's quadrature, or through one site, at a time.
-QUADRATURE_ROWS, SITE_ROWS = 4096, 256
+# Rows that go through a likelihood's quadrature or one site, or have levels encoded, at a time.
+QUADRATURE_ROWS, SITE_ROWS, ENCODED_ROWS = 4096, 256, 2048
 # TensorFlow takes up to so many blocks of rows whole. Under deviations its chunks are long, as each
 # conditions its sites afresh.
 WHOLE_CHUNKS, DEVIATING_CHUNK_ROWS = 8, 8192

@@ -148,6 +148,15 @@ class _Interpolator:
             K += policy.LINEAR_WEIGHT * self.variance[..., None] * products
         return K
 
+    def missed(self, X: Array, A: Array) -> Array:
+        """The variance `[B, n]` that the weights leave at `X`, from its whitened covariance."""
+        share = 1.0
+        if self.metric is not None:
+            centre, precision = self.metric
+            squares = np.einsum("bnd,bnd->bn", (X - centre) @ precision, X - centre)
+            share += policy.LINEAR_WEIGHT * (1 + squares)
+        return self.variance * share - np.einsum("bmn,bmn->bn", A, A)
+
     def mean(self, X: Array) -> Array:
         return self.prior.structure.mean(self.prior.values, X, [self.function])[0]
 
@@ -258,24 +267,26 @@ def _condense_one(fit: _Regression) -> tuple[SiteBlock, Array, Array]:
         return site, np.zeros((count, 0)), np.zeros((count, len(Scatter._fields)))
     fitted = T(directions @ (T(directions) @ shift / (1 + strengths[..., None])))
 
-    def of_rows(index: int, A: Array) -> Array:
+    def of_rows(index: int, A: Array) -> Array | None:
         block, factors = evidence[index]
+        if not isinstance(block, RowBlock):
+            return None
         beta, t = factors[:, 0], factors[:, 1]
-        predicted = (fitted @ A + block.observe(weights.mean(block.points)))[:, 0]
+        predicted = (fitted @ A + weights.mean(block.points))[:, 0]
         residual = np.where(beta > 0, (t - beta * predicted) / np.sqrt(beta), 0)
-        explained = beta * np.einsum("bmn,bmn->bn", A, A)
-        return np.stack([beta, residual, fit.leverage(index, A), explained])
+        missed = beta * weights.missed(block.points, A)
+        return np.stack([beta, residual, fit.leverage(index, A), missed])
 
-    row_blocks = [
-        (a, b) for a, (b, _) in zip(fit.passes.map(of_rows), evidence) if isinstance(b, RowBlock)
-    ]
-    beta, residual, leverage, explained = np.concatenate([arrays for arrays, _ in row_blocks], 2)
+    row_blocks = [(a, b) for a, (b, _) in zip(fit.passes.map(of_rows), evidence) if a is not None]
+    beta, residual, leverage, missed = np.concatenate([arrays for arrays, _ in row_blocks], 2)
     rows, total = np.count_nonzero(beta, 1), beta.sum(1)
     freedom = np.maximum(rows - np.maximum(np.sum(strengths / (1 + strengths), 1), 1), 0)
     variance, noise = weights.variance[:, 0], rows / total
-    missed = np.maximum(variance - explained.sum(1) / total, policy.ROUGHNESS * variance)
+    missed = np.maximum(missed.sum(1) / total, policy.ROUGHNESS * variance)
+    if weights.metric is not None:
+        missed = np.minimum(missed, policy.LINEAR_MISSED * noise)
     scatter = [  # the fields of `Scatter`
-        missed * (weights.metric is None),  # else the weights are not the kernel's own
+        missed,
         noise,
         noise * np.sum(residual**2, 1) / freedom,
         freedom,

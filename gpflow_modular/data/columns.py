@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .. import policy
 from ..aliases import Array, Numbers
 from ..errors import DataError, listing
 
@@ -142,6 +143,12 @@ class Columns:
         """
         if self.is_plain:
             return cells
+        if xp is np and cells.ndim == 2 and len(cells) > (step := policy.ENCODED_ROWS):
+            # All at once, its steps would take six times the memory of their result.
+            X = np.empty((len(cells), self.width))
+            for start in range(0, len(cells), step):
+                X[start : start + step] = self.encode(cells[start : start + step])
+            return X
         source, is_value, code, fill, marks_empty, fellows, unknown = self._encoding
         taken = xp.take(cells, source, axis=-1)
         if is_value.all():  # only the likelihoods' columns were to go

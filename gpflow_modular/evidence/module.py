@@ -64,6 +64,8 @@ class FrozenModule(FixedPredictor):
     lineage: tuple[tuple[str, str], ...] = ()
     risks: tuple[Risk, ...] = ()
     withheld: int = 0
+    # Whether `fit_module` learned its kernel from the rows.
+    learned_kernel: bool = False
     # Each input's sd, if its points are too few to hold the slopes that its linear mean learned.
     input_sd: Array | None = None
     # After `refreeze`: the columns in the order of the first round.

@@ -56,6 +56,7 @@ def _module(record: Json) -> Json:
         "risks": _risks(record["risks"]),
         "scatter": np.zeros((len(record["sites"]), len(Scatter._fields))),
         "learned_noise": [bool(rows) and not record["lineage"] for rows in record["rows"]],
+        "learned_kernel": False,
         "input_sd": None,
         "given_columns": None,
         "release": None,

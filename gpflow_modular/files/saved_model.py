@@ -4,6 +4,7 @@ import keyword
 import os
 import re
 import uuid
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -84,6 +85,9 @@ def _move_files(source: str, target: str) -> None:
 
 def _signatures(snapshot: Snapshot) -> dict[str, tf.types.experimental.ConcreteFunction]:
     (graph, likelihood), columns = snapshot.constants(), snapshot.columns
+    # Marginals need only the latents that reach each function, and so a much smaller graph.
+    reaching = replace(graph.conditional, latents_of=snapshot.conditional.latents_of)
+    graph = replace(graph, conditional=reaching)
     reader, keys = CellReader(columns, snapshot.gp.Z), keys_of(snapshot.structure.given)
     spec = tf.TensorSpec([None, columns.count], tf.float64, "X")
 

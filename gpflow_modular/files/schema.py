@@ -191,6 +191,7 @@ class ModuleRecord(Record):
     lineage: tuple[tuple[str, str], ...]
     risks: tuple[Disclosure, ...]
     withheld: Count
+    learned_kernel: bool
     input_sd: Array | None
     given_columns: Names | None
     release: ReleaseRecord | None

@@ -50,6 +50,7 @@ class SingleFit:
         starts: Sequence[Values] = (),
         slack: float = 1.0,
         steps: int | None = None,
+        restraints: Hints | None = None,
     ) -> None:
         """From where it is, or from a better one of `starts`.
 
@@ -58,7 +59,9 @@ class SingleFit:
         paused, tolerance = self.gp.holding(held), np.array([slack * self.tolerance])
         self.problem.structure, starts = paused.structure, [self.gp.batched, *starts]
         self.problem.free_mixing = moved_by(hints, paused.structure.mixing)
-        best = self.trainer.climb(stage, self.problem, paused.tree, starts, hints, tolerance, steps)
+        best = self.trainer.climb(
+            stage, self.problem, paused.tree, starts, hints, tolerance, steps, restraints=restraints
+        )
         _check_finite(best.objective)
         self.gp = self.gp.at(best.values)
 
@@ -94,7 +97,8 @@ class SingleFit:
                 structure, starts[-1] if starts else self.gp.batched, sizes, Created()
             )
             self.pose(rows)
-            self.climb(stage, hints, structure.inducing, starts)
+            restraints = sized.restraints() if starts else None
+            self.climb(stage, hints, structure.inducing, starts, restraints=restraints)
             starts = []
         self.move_inducing(hints)
         return self.gp, self.finish()

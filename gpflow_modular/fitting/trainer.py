@@ -60,12 +60,20 @@ class Trainer:
         tolerance: Array,
         steps: int | None = None,
         brief: bool = False,
+        restraints: Hints | None = None,
     ) -> Found:
         """Climb from each problem's best start. Parameters that are held keep their first start.
 
         :param steps: a budget, for a search that need not level off.
         :param brief: whether a few steps that gain little are enough to end it.
+        :param restraints: hints for a first climb, whose end is then a start.
         """
+        if restraints:
+            first = hints | restraints, tolerance, self.maxiter, True
+            starts = [
+                starts[0],
+                self.climb("restrained start", bounds, tree, starts, *first).values,
+            ]
         coordinates, everyone = Coordinates(tree, starts[0], hints), np.arange(len(tolerance))
         if not (coordinates.axes and self.maxiter):
             nothing = np.zeros(len(everyone))

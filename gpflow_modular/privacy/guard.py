@@ -99,6 +99,14 @@ def far_groups(X: Array) -> list[Array]:
     return [np.flatnonzero(column) for column in beyond.T[beyond.any(0)]]
 
 
+def far_and_read(X: Array, leverage: Array) -> Array:
+    """Which rows are in a far group whose targets can be read."""
+    exposed = np.zeros(len(X), bool)
+    for rows in far_groups(X):
+        exposed[rows] |= leverage[rows].sum() > policy.MOST_FAR_LEVERAGE
+    return exposed
+
+
 def risks_of(exposure: Exposure) -> tuple[Risk, ...]:
     """Why a file could give back the rows."""
     risks, Z, data, known = [], exposure.Z, exposure.data, exposure.known
@@ -146,12 +154,10 @@ def _isolated_rows(exposure: Exposure) -> int:
     exposed = (
         by_group(row_groups(exposure.data, exposure.known.repeats), leverage) > policy.MOST_LEVERAGE
     )
-    if (far := far_groups(X)) and _has_slopes(structure):
+    if _has_slopes(structure):
         # A mean's slopes fit a far row too, which no site's leverage shows.
         leverage = np.maximum(leverage, linear_leverage(X))
-    for rows in far:
-        exposed[rows] |= leverage[rows].sum() > policy.MOST_FAR_LEVERAGE
-    return int(np.count_nonzero(exposed))
+    return int(np.count_nonzero(exposed | far_and_read(X, leverage)))
 
 
 def _has_dominant_target(exposure: Exposure, d: int, count: int) -> bool:

@@ -11,7 +11,7 @@ from ..aliases import Array
 from ..data.dataset import Dataset, fewest_observed
 from ..data.inputs import standardise
 from ..numerics.linalg import T
-from .guard import by_group, exposing, far_groups, row_groups
+from .guard import by_group, exposing, far_and_read, far_groups, row_groups
 from .standouts import Reader, Repeats, in_sds, linear_leverage, usual_range
 
 
@@ -110,14 +110,20 @@ def protect(
     unit: Array,
     whole: Sequence[int],
     leverage_of: Callable[[Array, Dataset], Array],
+    last: bool,
 ) -> tuple[Array, Dataset]:
     """Inducing points and rows among which no row is past its limit of leverage.
 
     :param unit: the scale of each input column, to measure nearness in.
     :param whole: the columns of `Z` that must stay whole numbers.
+    :param last: whether the rows that are left will not be screened again.
     """
     (groups, limits), rounds = _exposure(data), 0
-    while (exposed := by_group(groups, leverage) > limits).any() and not exposed.all():
+
+    def past_limits() -> Array:
+        return (by_group(groups, leverage) > limits) | (last and far_and_read(data.X, leverage))
+
+    while (exposed := past_limits()).any() and not exposed.all():
         rounds += 1
         if rounds % (policy.DROP_ROUNDS + 1) and len(Z) > 1:
             rows, points = (standardise(p, Z[0], unit) for p in (data.X[exposed], Z))

@@ -28,10 +28,8 @@ def shadows(X: Array, *points: Array) -> list[Array]:
     extent = np.ptp(np.ascontiguousarray(T(X)), axis=-1)[..., None]
     direction = _slant(X.shape[-1])[:, None] / np.where(extent > 0, extent, np.inf)
     # Not a matrix product, whose rounding depends on a row's place.
-    return [
-        np.sum((np.ascontiguousarray(T(group)) - T(X[..., :1, :])) * direction, -2)
-        for group in points
-    ]
+    moved = (np.subtract(T(group), T(X[..., :1, :]), order="C") for group in points)
+    return [np.multiply(group, direction, out=group).sum(-2) for group in moved]
 
 
 def _level_counts(ordered: Array) -> Array:

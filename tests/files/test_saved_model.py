@@ -191,3 +191,17 @@ def test_a_stock_model_is_refused(tmp_path):
     model = gpflow.models.SVGP(gpflow.kernels.RBF(), gpflow.likelihoods.Gaussian(), GRID)
     with pytest.raises(gm.ArgumentError, match="not a SVGP"):
         gm.export_saved_model(model, tmp_path / "1")
+
+
+def test_many_outputs_with_deviations_are_served_from_the_latents_that_reach_them(tmp_path):
+    random, X = np.random.default_rng(0), np.linspace(0, 6, 60)[:, None]
+    modules = [
+        gm.fit_module((X + site / 20, y + site + random.normal(0, 0.1, X.shape)), output=f"y{k}")
+        for k, y in enumerate(np.sin([X, X, 2 * X, 2 * X, 3 * X]))
+        for site in range(2)
+    ]
+    meta = gm.MetaGP(modules).fit()
+    assert "deviations=True" in repr(meta) and 5 < np.count_nonzero(meta.kernel.W) < 25
+    gm.export_saved_model(meta, tmp_path)
+    served = tf.saved_model.load(str(tmp_path)).signatures["serving_default"](tf.constant(X))
+    np.testing.assert_allclose([served["mean"], served["variance"]], meta.predict_y(X), atol=1e-7)

@@ -25,7 +25,12 @@ def test_a_models_log_ends_at_its_bound_and_adds_up_to_its_time():
     log = model.fit(data).fit_log
     assert 0 < log["seconds"].sum() < time.perf_counter() - start
     assert list(log) == ["stage", "tried", "objective", "seconds", "kept"]
-    assert list(log["stage"]) == ["hyperparameters", "inducing points", "posterior"]
+    assert list(log["stage"]) == [
+        "restrained start",
+        "hyperparameters",
+        "inducing points",
+        "posterior",
+    ]
     assert log["objective"].iloc[-1] == pytest.approx(float(model.elbo(data)))
 
 

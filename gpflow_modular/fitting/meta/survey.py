@@ -45,7 +45,7 @@ def survey(by_function: Sequence[Sequence[Witness]], evidence: Evidence) -> Surv
     cells = np.repeat([j for j, _ in sites], sizes), labels // every
     np.add.at(weights, cells, np.clip(precision, *np.outer(policy.PRECISION_RANGE, typical)))
 
-    finest = np.array([_finest(witnesses, extent) for witnesses in by_function])
+    finest = np.array([_finest(witnesses, extent, evidence) for witnesses in by_function])
     finest = pooled_by_group(finest, groups, np.min)
     each_size = zip(
         *(
@@ -77,18 +77,26 @@ def survey(by_function: Sequence[Sequence[Witness]], evidence: Evidence) -> Surv
     return Survey(sized, points[::every], weights, extent, finest)
 
 
-def _finest(witnesses: Sequence[Witness], extent: Array) -> Array:
+def _finest(witnesses: Sequence[Witness], extent: Array, evidence: Evidence) -> Array:
     """The lower quartile of the sites' spacing, or of their own lengthscales where shorter."""
     if not witnesses:
         return 0 * extent
     _, sizes, sd = stacked_inputs([witness.site for witness in witnesses])
-    spacing = sd * (12**0.5 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)))[:, None]
+    # A category's rows lie apart by all of its levels together.
+    spread_out = np.sqrt(pooled_by_group(sd**2, evidence.columns.groups, np.sum))
+    spacing = (
+        spread_out * (12**0.5 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)))[:, None]
+    )
     rates = np.array([witness.kernel.rates * witness.kernel.likeness for witness in witnesses])
     single = np.array(
         [[len(witness.site.Z) == 1 < witness.rows and not witness.flat] for witness in witnesses]
     )
     speaks = ((sd > 0) | single) & (rates > 0)
     reach = policy.RESOLVED_SCALE / np.where(speaks, rates, 1)
+    if len(witnesses) == 1 and any(
+        module.learned_kernel and module.name == witnesses[0].name for module in evidence.modules
+    ):  # its rows chose its lengthscales, and its site alone knows no better
+        spacing = reach
     # One point stands for rows within that reach, over which `f` varies no more than they do.
     within = np.array([[witness.moments[1] + witness.scatter.residual] for witness in witnesses])
     slower = np.maximum(_size(witnesses, extent)[1] / (within + 1e-300), 1) ** 0.5

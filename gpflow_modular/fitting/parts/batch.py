@@ -169,7 +169,8 @@ class Batch:
         self.values = [v.copy() for v in starts[0]]
         if self.recipe.sloped:  # shrunk slopes predict better than those that fit best
             self.hints[self.structure.mean_node["A"].index] = HELD
-        self._climb(starts, np.arange(len(self.parts)))
+        restraints = None if self.recipe.hides else self.starts.restraints()
+        self._climb(starts, np.arange(len(self.parts)), restraints=restraints)
         if not start and (losing := self.losing()).size:
             fresh = [[value[losing] for value in values] for values in self.starts.afresh()]
             self._climb(fresh, losing)
@@ -214,7 +215,11 @@ class Batch:
         return {slot: hint.take(which) for slot, hint in self.hints.items()}
 
     def _climb(
-        self, starts: Sequence[Values], which: Array, moving: tuple[Array, int] | None = None
+        self,
+        starts: Sequence[Values],
+        which: Array,
+        moving: tuple[Array, int] | None = None,
+        restraints: Hints | None = None,
     ) -> None:
         """Search for the parts `which`, and keep what beats their present values.
 
@@ -230,6 +235,7 @@ class Batch:
             tolerance,
             steps,
             brief=not moving,
+            restraints=restraints,
         )
         better = best.objective > self.objective[which]
         converged = self.converged[which] if moving else best.converged

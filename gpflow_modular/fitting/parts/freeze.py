@@ -7,6 +7,7 @@ import numpy as np
 
 from ... import policy
 from ...aliases import Array
+from ...blueprints.tree import slots_of
 from ...core.bound import solve, unexplained
 from ...core.condense import exact_factors, leverages
 from ...core.prior import Prior
@@ -20,7 +21,7 @@ from ...privacy.guard import Known, may_isolate, might_expose
 from ...privacy.protect import may_be_exposed, move_off_rows, protect
 from ...privacy.standouts import Reader
 from ..starts.sizing import noise_slots
-from .batch import Batch, Part, batches, stacks
+from .batch import Batch, Part, batches, screened, stacks
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,9 @@ def freeze_batch(batch: Batch, retries: int = 2) -> list[Outcome]:
         again.polish()
         return freeze_batch(again, retries - 1)
 
-    groups = batches(batch.recipe, [result for result in results if isinstance(result, Part)])
+    # A row that went may have left a level, or a far value, with too few.
+    left = screened(batch.recipe, [result for result in results if isinstance(result, Part)])
+    groups = batches(batch.recipe, left)
     redone = {outcome.key: outcome for outcome in chain(*each(afresh, groups))}
     return [redone[result.key] if isinstance(result, Part) else result for result in results]
 
@@ -157,6 +160,7 @@ def _protected(
         batch.sizes.lengthscales[b, 0],
         batch.whole,
         lambda Z, data: _leverage(batch, on(Z), data),
+        last=not may_retry,
     )
     if Z.shape == values[slot][0].shape and data is part.data:
         return _outcome(assembly, place, part, batch.converged[b], Known())
@@ -171,7 +175,9 @@ def _outcome(assembly: Assembly, place: int, part: Part, converged: bool, known:
     data = part.data
     facts = assembly.row_facts(
         place, data, known._replace(levels=part.guarded, repeats=part.repeats)
-    ) | {"withheld": part.withheld}
+    )
+    learned = any(slot.trainable for slot in slots_of(assembly.prior.structure.kernel))
+    facts |= {"withheld": part.withheld, "learned_kernel": learned}
     try:
         module = assembly.module(place, part.name, data.columns, data.outputs, **facts)
     except NumericalError as error:

@@ -74,8 +74,15 @@ def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], object]) -> list[
     hints = starts.hints(usual[-1], recipe.hides) | {structure.inducing[0]: HELD}
     tolerance = policy.part_tolerance(policy.SHARED_ROWS * sizes.rows)
     trainer = Trainer(policy.PART_STEPS, on_step)
+    restraints = None if recipe.hides else starts.restraints()
     best = trainer.climb(
-        "shared hyperparameters", evaluate, structure.tree, usual, hints, tolerance
+        "shared hyperparameters",
+        evaluate,
+        structure.tree,
+        usual,
+        hints,
+        tolerance,
+        restraints=restraints,
     )
     finished = ask(_finish, best.values, kernel_class, best.converged[0])
     return [outcome for answer in finished for outcome in answer]

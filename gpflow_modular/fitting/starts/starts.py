@@ -73,11 +73,17 @@ class Starts:
     def hints(self, values: Values, sparse: bool) -> Hints:
         """:param sparse: whether the guard keeps the inducing points few."""
         hints = hints_for(self.structure, values, self.sizes, self.created, self.data.variance)
-        if self.created.kernel or not sparse:
-            return hints
-        # Few points make the bound favour a kernel that ignores an input, or all of them. The site
-        # would then lose that evidence for good, so even a given kernel is held back from there.
-        inputs = self.data.lengthscales.shape[2]
+        # The site would lose an ignored input for good, so even a given kernel stays restrained.
+        return hints | self.restraints() if sparse else hints
+
+    def restraints(self) -> Hints:
+        """Priors that hold a given kernel back from ignoring an input, or all of them.
+
+        Few points or much noise make the bound favour that, and there it has no slope to come back.
+        """
+        if self.created.kernel:
+            return {}
+        hints, inputs = {}, self.data.lengthscales.shape[2]
         edge = self._sized(
             policy.LONGEST_SCALE * policy.usual_scale(inputs), variance=policy.WEAKEST_VARIANCE
         )
