@@ -43,6 +43,7 @@ LARGE = [("nycflights13", "flights", "sched_dep_time distance dep_delay", "air_t
 VAST = [*LARGE, ("nycflights13", "flights", "month day dep_time air_time", "dep_delay", False)]
 ROUGH = [real_data.UNSEEN[name] for name in ("ice", "texas", "storms", "computers", "nitrogen")]
 TABLES = list(real_data.UNSEEN.values())
+GIVEN = gpflow.kernels.Matern32(lengthscales=[1.0] * 3)
 
 # By kind: the sets, the training rows, how they are split, and the options of `fit_modules`.
 KINDS = {
@@ -60,6 +61,12 @@ KINDS = {
     "open, small": (TABLES, 60, ("one",), {"allow_disclosure": True}),
     "open, large": (ROUGH, 600, ("one",), {"allow_disclosure": True}),
     "one large part": (TABLES[:6], 8000, ("one",), {}),
+    "given kernel": (
+        [each for each in (*TABLES, *LARGE) if len(each[2].split()) == 3],
+        2000,
+        ("one",),
+        {"kernel": GIVEN, "num_inducing": 30, "allow_disclosure": True},
+    ),
     "one vast part": (VAST, 250_000, ("one",), {"num_inducing": 50}),
     "many modules": (LARGE, 200_000, ("fine",), {}),
 }
@@ -90,6 +97,11 @@ HEURISTICS = {
     "grown-points": (("open, large",), True, {"policy.OPEN_GROWTH": 1}),
     "sampled-rows": (("one large part",), True, {"policy.part_sample_rows": lambda m: 10**9}),
     "polished-parts": (("one vast part",), True, {"policy.POLISH_SHARE": 10**9}),
+    "restrained-start": (
+        ("given kernel",),
+        True,
+        {"fitting.starts.starts.Starts.restraints": lambda _: {}},
+    ),
     "sampled-sites": (("many modules",), False, {"policy.SAMPLE_POINTS": 10**9}),
     "lengthscale-floor": (
         ("tiny sites",),

@@ -30,7 +30,7 @@ DEVIATION_SLACK = 5
 # A sample's own optimum is several nats from that of all rows, so it is not chased.
 SAMPLE_SLACK = 5
 # A vast part is then polished on one in so many of its rows, to within so many nats, for at most so
-# many steps. That adds up to a third to its time.
+# many steps. That adds up to half to its time.
 POLISH_SHARE, POLISH_NATS, POLISH_STEPS = 100, 0.3, 30
 # Shared hyperparameters are searched as tightly as those of a part with this share of all rows.
 SHARED_ROWS = 0.1

@@ -64,6 +64,8 @@ def computing() -> Iterator[None]:
 
 def even_runs(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
     """Runs of at most `most` items, of which every thread gets as many."""
+    if 2 * len(items) <= most:  # threads would mostly wait for the interpreter
+        return [items]
     count = min(-(-len(items) // (most * _workers())) * _workers(), len(items))
     return [items[k * len(items) // count : (k + 1) * len(items) // count] for k in range(count)]
 

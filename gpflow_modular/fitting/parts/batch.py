@@ -169,7 +169,7 @@ class Batch:
         self.values = [v.copy() for v in starts[0]]
         if self.recipe.sloped:  # shrunk slopes predict better than those that fit best
             self.hints[self.structure.mean_node["A"].index] = HELD
-        restraints = None if self.recipe.hides else self.starts.restraints()
+        restraints = None if start or self.recipe.hides else self.starts.restraints()
         self._climb(starts, np.arange(len(self.parts)), restraints=restraints)
         if not start and (losing := self.losing()).size:
             fresh = [[value[losing] for value in values] for values in self.starts.afresh()]
