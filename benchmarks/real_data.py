@@ -29,7 +29,7 @@ TUNING = {
     "wages": ("AER", "CPS1988", "education experience", "wage", True),
     "quakes": ("datasets", "quakes", "lat long", "depth", False),
 }
-# These played no part in that.
+# They were not chosen on these.
 UNSEEN = {
     "computers": ("Ecdat", "Computers", "speed hd ram screen trend", "price", True),
     "electricity": ("fpp2", "elecdemand", "Temperature WorkDay", "Demand", False),
