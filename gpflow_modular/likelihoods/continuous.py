@@ -14,7 +14,7 @@ from scipy import special
 from ..aliases import Array, Numbers
 from ..numerics.ops import ops_of
 from .family import DENSITY_METHODS, OnArrays
-from .quadrature import NODES, WEIGHTS, expect, log_normal, on_grid
+from .quadrature import WEIGHTS, expect, log_normal, on_grid
 from .quantiles import Grid, Outcomes, beta_cdf, gamma_cdf
 
 
@@ -49,7 +49,7 @@ class HetGaussian(_TwoFunctions):
     def _mixture(self, X: Array, mean: Array, var: Array, grid: Grid | None = None) -> Outcomes:
         if not self._keeps("cdf", DENSITY_METHODS):
             return super()._mixture(X, mean, var, grid)
-        g = mean[:, 1:] + np.sqrt(var[:, 1:]) * NODES  # f integrates out exactly
+        g = on_grid(mean[:, 1], var[:, 1])  # f integrates out exactly
         f = np.broadcast_to(mean[:, :1], g.shape)
         return Outcomes(WEIGHTS, np.stack([f, g], -1), f, var[:, :1] + np.exp(g))
 

@@ -85,7 +85,8 @@ class ModularPosterior(posteriors.BasePosterior):
 
     @do_not_convert
     def _precompute(self) -> tuple[posteriors.PrecomputedValue, ...]:
-        parts = map(tf.stack, zip(*(latent.turned(TENSORFLOW)[2:5] for latent in self.latents())))
+        turned = (latent.turned(TENSORFLOW) for latent in self.latents())
+        parts = map(tf.stack, zip(*((v.basis, v.mean, v.root) for v in turned)))
         cached = tf.convert_to_tensor(self.q_mu), *parts
         return tuple(posteriors.PrecomputedValue(t, (False,) * t.shape.rank) for t in cached)
 

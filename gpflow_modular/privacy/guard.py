@@ -99,10 +99,10 @@ def far_groups(X: Array) -> list[Array]:
     return [np.flatnonzero(column) for column in beyond.T[beyond.any(0)]]
 
 
-def far_and_read(X: Array, leverage: Array) -> Array:
-    """Which rows are in a far group whose targets can be read."""
-    exposed = np.zeros(len(X), bool)
-    for rows in far_groups(X):
+def far_and_read(far: Sequence[Array], leverage: Array) -> Array:
+    """Which rows are in one of the `far_groups` whose targets can be read."""
+    exposed = np.zeros(len(leverage), bool)
+    for rows in far:
         exposed[rows] |= leverage[rows].sum() > policy.MOST_FAR_LEVERAGE
     return exposed
 
@@ -154,10 +154,10 @@ def _isolated_rows(exposure: Exposure) -> int:
     exposed = (
         by_group(row_groups(exposure.data, exposure.known.repeats), leverage) > policy.MOST_LEVERAGE
     )
-    if _has_slopes(structure):
+    if (far := far_groups(X)) and _has_slopes(structure):
         # A mean's slopes fit a far row too, which no site's leverage shows.
         leverage = np.maximum(leverage, linear_leverage(X))
-    return int(np.count_nonzero(exposed | far_and_read(X, leverage)))
+    return int(np.count_nonzero(exposed | far_and_read(far, leverage)))
 
 
 def _has_dominant_target(exposure: Exposure, d: int, count: int) -> bool:

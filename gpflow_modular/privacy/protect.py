@@ -121,7 +121,8 @@ def protect(
     (groups, limits), rounds = _exposure(data), 0
 
     def past_limits() -> Array:
-        return (by_group(groups, leverage) > limits) | (last and far_and_read(data.X, leverage))
+        far = far_groups(data.X) if last else []
+        return (by_group(groups, leverage) > limits) | far_and_read(far, leverage)
 
     while (exposed := past_limits()).any() and not exposed.all():
         rounds += 1

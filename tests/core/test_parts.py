@@ -10,8 +10,9 @@ from reference import gram
 
 from gpflow_modular.blueprints.tree import free
 from gpflow_modular.core.blocks import RowBlock
-from gpflow_modular.core.condense import condense, exact_factors, leverages
+from gpflow_modular.core.condense import condense, exact_factors
 from gpflow_modular.core.conditional import Conditional
+from gpflow_modular.core.interpolation import leverages
 from gpflow_modular.core.posterior import Posterior
 from gpflow_modular.core.prior import Prior
 from gpflow_modular.core.site import Site

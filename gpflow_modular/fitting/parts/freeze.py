@@ -9,9 +9,9 @@ from ... import policy
 from ...aliases import Array
 from ...blueprints.tree import slots_of
 from ...core.bound import solve, unexplained
-from ...core.condense import exact_factors, leverages
+from ...core.condense import exact_factors
+from ...core.interpolation import leverages
 from ...core.prior import Prior
-from ...core.traced import Values
 from ...data.dataset import Dataset
 from ...errors import NumericalError
 from ...evidence.module import FrozenModule
@@ -67,7 +67,7 @@ def _span(batch: Batch, span: slice, may_retry: bool) -> list[Outcome | Part]:
         Z[place], cleared = move_off_rows(Z[place], X, recipe.seed, batch.whole, repeats)
         suspect[place] = not cleared
     if batch.sampled:
-        assembly = _assemble(batch, values, batch.parts[which[0]].data)
+        assembly = _assemble(batch, Prior(batch.structure, values, recipe.jitter), parts[0].data)
     else:
         prior, solution = batch.problems.solve(values, which, tolerance=1e-4)
         assembly = Assembly.solved(prior, solution, batch.problems.blocks_of(which), batch.linear)
@@ -106,19 +106,17 @@ def _may_lead_to_rows(Z: Array, parts: list[Part], alike: list[tuple[list[int], 
     return suspect
 
 
-def _assemble(batch: Batch, values: Values, data: Dataset) -> Assembly:
-    prior = Prior(batch.structure, values, batch.recipe.jitter)
+def _assemble(batch: Batch, prior: Prior, data: Dataset) -> Assembly:
     blocks = row_blocks(batch.structure, data, prior.size)
     solution = solve(prior, blocks, tolerance=1e-4 + 1e-7 * len(data.X))
     return Assembly.solved(prior, solution, blocks, batch.linear)
 
 
-def _leverage(batch: Batch, values: Values, data: Dataset) -> Array:
-    prior = Prior(batch.structure, values, batch.recipe.jitter)
+def _leverage(batch: Batch, prior: Prior, data: Dataset) -> Array:
     blocks = row_blocks(batch.structure, data, prior.size)
     if factors := exact_factors(prior, blocks):
         return leverages(prior, blocks, factors, batch.linear)[0]
-    return _assemble(batch, values, data).leverage[0]
+    return _assemble(batch, prior, data).leverage[0]
 
 
 def _calibrated(batch: Batch, assembly: Assembly, which: Array) -> Assembly:
@@ -150,8 +148,9 @@ def _protected(
     part, slot = batch.parts[b], batch.structure.inducing[0]
     values = [value[[place]] for value in assembly.prior.values]
 
-    def on(Z: Array) -> Values:
-        return [*values[:slot], Z[None], *values[slot + 1 :]]
+    def on(Z: Array) -> Prior:
+        moved = [*values[:slot], Z[None], *values[slot + 1 :]]
+        return Prior(batch.structure, moved, batch.recipe.jitter)
 
     Z, data = protect(
         values[slot][0],
