@@ -40,13 +40,13 @@ class Parts(NamedTuple):
         return Spec.of(self.kernel, self.mean_function, self.likelihood, inducing, sources)
 
     def assign(self, gp: Spec, q: Posterior, roots: Array | None = None) -> None:
-        """Take the trainable values of `gp`, and `q`.
+        """Take the values of `gp`, held ones too, and `q`.
 
         :param roots: each latent's `L`, for a model that is not whitened.
         """
         sources: list[gpflow.Parameter] = []
         before = self.spec(sources)
-        for index in (slot.index for slot in slots_of(gp.tree) if slot.trainable):
+        for index in (slot.index for slot in slots_of(gp.tree) if slot.trainable is not None):
             if not np.array_equal(gp.values[index], before.values[index]):
                 sources[index].assign(gp.values[index])
         mean, root = q.mean[0], q.root[0]

@@ -11,7 +11,11 @@ from deploy_cases import assert_same
 import gpflow_modular as gm
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-EXPECTED = json.loads((FIXTURES / "v1-expected.json").read_text())
+EXPECTED = {
+    name: expected
+    for path in sorted(FIXTURES.glob("v*-expected.json"))
+    for name, expected in json.loads(path.read_text()).items()
+}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -20,7 +24,7 @@ def test_an_old_file_predicts_as_it_did(name, tmp_path):
     X = pd.DataFrame(expected["X"])
     assert type(model).__name__ == expected["type"]
     assert list(model.outputs) == expected["outputs"]
-    model.save(tmp_path / name)
+    model.save(tmp_path / name, allow_disclosure="exact" in name)
     for own in model, gm.load(tmp_path / name):
         assert_same(own.predict_y(X), expected["predict_y"], 1e-8)
         assert_same(own.predict_f(X), expected["predict_f"], 1e-8)
