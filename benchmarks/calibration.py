@@ -141,10 +141,12 @@ class Study:
         return np.column_stack([fit.params[list(EFFECTS)] + sign * half for sign in (-1, 1)])
 
 
-def run(design, seed, reference=True):
+def run(design, seed):
     """A row for each effect and each kind of prediction of one simulated study."""
     study = Study(design, seed)
-    meta, theirs = study.merged(), study.reference() if reference else np.full((3, 2), np.nan)
+    meta = study.merged()
+    with warnings.catch_warnings(record=True):  # statsmodels warns of every variance near 0
+        theirs = study.reference()
     found = []
     for (column, (values, _)), (low, high) in zip(EFFECTS.items(), theirs):
         estimate, _, lower, upper = meta.effect(study.table[:500], column, values).iloc[0]
