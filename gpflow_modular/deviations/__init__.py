@@ -1,1 +1,1 @@
-"""Each module observes the shared function plus a deviation of its own: `f_k = g + h_k`."""
+"""The mixed model, in which a module observes the shared function plus a deviation of its own."""

@@ -19,6 +19,7 @@ from ..core.condense import (
     matching_factors,
     site_constant,
 )
+from ..core.interpolation import Baseline
 from ..core.posterior import Posterior
 from ..core.prior import Prior
 from ..core.site import Site
@@ -28,7 +29,7 @@ from ..core.traced import Values
 from ..data.columns import Columns
 from ..data.dataset import Dataset
 from ..data.inputs import spread
-from ..deviations.bound import panels_of, solve_deviating
+from ..deviations.bound import panels_of, solve_mixed
 from ..deviations.model import Deviations
 from ..errors import NumericalError
 from ..evidence.module import FrozenModule, all_inputs, identify
@@ -106,7 +107,12 @@ class Assembly:
 
     @classmethod
     def solved(
-        cls, prior: Prior, solution: Solution, blocks: Sequence[Block], linear: bool
+        cls,
+        prior: Prior,
+        solution: Solution,
+        blocks: Sequence[Block],
+        linear: bool,
+        baseline: Baseline | None = None,
     ) -> "Assembly":
         """The same, but Gaussian rows need no further pass."""
         q = solution.q
@@ -114,7 +120,7 @@ class Assembly:
             expected = solution.value + q.kl()
         else:
             expected, factors = matching_factors(prior, q, blocks)
-        return cls._condensing(prior, q, blocks, factors, expected, linear)
+        return cls._condensing(prior, q, blocks, factors, expected, linear, baseline)
 
     @classmethod
     def apart(cls, meta: Snapshot, constant: float) -> "Assembly":
@@ -123,15 +129,11 @@ class Assembly:
         :param constant: the sum of their `c`.
         """
         prior = meta.prior
-        witnesses = [w for function in meta.deviations for w in function.witnesses]
         Z = prior.Z[0][0].copy()
         sites = (Site(Z, np.zeros((0, len(Z))), np.zeros(0)),) * len(meta.deviations)
-        spreads = np.array([function.vector for function in meta.deviations])
-        bound = (
-            solve_deviating(prior, panels_of(meta.deviations, prior.size), spreads).value + constant
-        )
-        raw = constant - sum(witness.gain_in_constant for witness in witnesses)
-        assembly = cls.of_sites(prior, meta.q, [sites], [raw], [bound], None)
+        bound = solve_mixed(prior, panels_of(meta.deviations, prior.size)).value + constant
+        bound += sum(function.gain_in_constant for function in meta.deviations)
+        assembly = cls.of_sites(prior, meta.q, [sites], [constant], [bound], None)
         return replace(assembly, deviations=meta.deviations)
 
     @classmethod
@@ -143,8 +145,9 @@ class Assembly:
         factors: Values,
         expected: Array,
         linear: bool = False,
+        baseline: Baseline | None = None,
     ) -> "Assembly":
-        condensed = condense(prior, blocks, factors, linear)
+        condensed = condense(prior, blocks, factors, linear, baseline)
         sites = [condensed.of(problem) for problem in range(prior.count)]
         constant = site_constant(prior, q, condensed.sites, expected)
         elbo = expected - q.kl()
@@ -201,5 +204,5 @@ class Assembly:
         source = self.source(problem, columns, outputs)
         sites = self.sites[problem]
         facts |= {"moments": self.moments[problem].copy(), "scatter": self.scatter[problem].copy()}
-        held = [witness.site for function in self.deviations for witness in function.witnesses]
+        held = [witness.site for function in self.deviations for witness in function.known]
         return FrozenModule(*identify(held or sites, name), source, sites, constant, elbo, **facts)

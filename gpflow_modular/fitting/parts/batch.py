@@ -15,7 +15,6 @@ from ...core.coordinates import HELD, Hints
 from ...core.prior import Prior
 from ...core.problems import Problems
 from ...core.traced import Values
-from ...data.columns import Columns
 from ...data.dataset import Dataset
 from ...numerics.linalg import padded_size
 from ...numerics.threads import even_runs
@@ -28,7 +27,6 @@ from ..starts.starts import Starts, periods_in
 from ..starts.terms import index_columns
 from ..starts.trend import Sums, Trend, curved_inputs
 from ..trainer import Trainer
-from .dispersion import tempered
 from .recipe import Recipe
 
 
@@ -96,7 +94,7 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
     for part in parts:
         inducing, rows = recipe.inducing_count(part.data, part.repeats), len(part.data.X)
         length = padded_size(rows) if rows <= policy.part_sample_rows(inducing) else 0
-        alike[inducing, length, _layout(part.data.columns), part.booleans].append(part)
+        alike[inducing, length, _layout(part.data), part.booleans].append(part)
     groups: list[list[Part]] = []
     for (inducing, length, *_), group in alike.items():
         step = max(
@@ -108,8 +106,8 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
     return groups
 
 
-def _layout(columns: Columns) -> Hashable:
-    return columns.is_study, *(one[:2] for one in columns.inputs)
+def _layout(data: Dataset) -> Hashable:
+    return data.varying_inputs, *(one[:2] for one in data.columns.inputs)
 
 
 class Batch:
@@ -127,11 +125,13 @@ class Batch:
         self.inducing = (
             recipe.inducing_count(first.data, first.repeats) if Z is None else Z.shape[1]
         )
-        self.template = recipe.template(first.data.columns, first.booleans, self.inducing)
+        self.template = recipe.template(first.data, first.booleans, self.inducing)
         self.structure = self.template.structure
         self.whole = index_columns(self.structure.kernel, self.structure.mean_node, inputs)
         # Whether its sites hold linear effects exactly. A given kernel is obeyed.
-        self.linear = first.data.columns.is_study and recipe.created.kernel and recipe.hides
+        self.linear = recipe.created.kernel and recipe.hides
+        known = recipe.baseline
+        self.baseline = known and (lambda X: known(X, first.data.columns))
         sample = sample or policy.part_sample_rows(self.inducing)
         self.sampled = len(first.data.X) > sample
         self.X, targets, given = self._sample(sample)
@@ -146,10 +146,6 @@ class Batch:
             policy.SAMPLE_SLACK if self.sampled else 1
         )
         self.problems = Problems(self.structure, blocks, recipe.jitter, self.tolerance)
-        # Hyperparameters are learned on these, and the site is made from the rows as they are.
-        self.searched = self.problems
-        if (lighter := tempered(blocks)) is not blocks:
-            self.searched = Problems(self.structure, lighter, recipe.jitter, self.tolerance)
         self.converged = np.ones(len(parts), bool)
         self.bound, self.objective = np.full((2, len(parts)), -np.inf)
 
@@ -161,14 +157,12 @@ class Batch:
 
     def train(self, start: Values | None = None) -> None:
         """Give each part its own hyperparameters, from `start` or the best of the usual ones."""
-        scales = policy.scales_to_try(self.inducing, self.X.shape[2])
+        scales = policy.scales_to_try(self.inducing, self.sizes.inputs)
         starts = [start] if start else self.starts.usual(scales)
-        if not start and self.X.shape[2] >= policy.MANY_INPUTS:
+        if not start and self.sizes.inputs >= policy.MANY_INPUTS:
             starts.append(self.starts.among(curved_inputs(self.X, self.Y[..., 0])))
         self.hints = self.starts.hints(starts[-1], self.recipe.hides)
         self.values = [v.copy() for v in starts[0]]
-        if self.recipe.sloped:  # shrunk slopes predict better than those that fit best
-            self.hints[self.structure.mean_node["A"].index] = HELD
         restraints = None if start or self.recipe.hides else self.starts.restraints()
         self._climb(starts, np.arange(len(self.parts)), restraints=restraints)
         if not start and (losing := self.losing()).size:
@@ -185,7 +179,7 @@ class Batch:
     def needy(self) -> Array:
         """The parts whose inducing points miss much of the function."""
         prior = Prior(self.structure, self.values, self.recipe.jitter)
-        cost = unexplained(prior, self.searched.blocks, self.searched.memory)[1].sum(1)
+        cost = unexplained(prior, self.problems.blocks, self.problems.memory)[1].sum(1)
         return np.flatnonzero(cost > 1 + policy.MISSING_COST_A_ROW * self.sizes.rows)
 
     def move_inducing(self) -> None:
@@ -228,7 +222,7 @@ class Batch:
         hints, (tolerance, steps) = self._hints_of(which), moving or (self.tolerance[which], None)
         best = Trainer(policy.PART_STEPS).climb(
             "inducing points" if moving else "hyperparameters",
-            lambda values, active, gradient: self.searched(values, which[active], gradient),
+            lambda values, active, gradient: self.problems(values, which[active], gradient),
             self.structure.tree,
             starts,
             hints if moving else hints | {self.structure.inducing[0]: HELD},
