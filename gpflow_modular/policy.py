@@ -26,7 +26,7 @@ INNER_TIGHTER = 10
 INNER_STEPS = 200
 # How much looser a search is that another one follows, or that moves inducing points.
 ROUGH_SLACK = 10
-MIXED_SLACK = 5
+DEVIATION_SLACK = 5
 # A sample's own optimum is several nats from that of all rows, so it is not chased.
 SAMPLE_SLACK = 5
 # A vast part is then polished on one in so many of its rows, to within so many nats, for at most so
@@ -47,8 +47,8 @@ def model_tolerance(observations: int, inducing: int, rows: int) -> float:
     return tolerance + 5e-6 * rows * min(rows / 1e6, 1)
 
 
-def mixed_tolerance(points: int) -> float:
-    """The same for the mixed model, by the points of the sites that it is learned on."""
+def deviation_tolerance(points: int) -> float:
+    """The same for the deviations, by the points of the sites that they are learned on."""
     return 0.005 + 1e-4 * points
 
 
@@ -114,9 +114,19 @@ MOST_LEVELS = 100
 # share of its rows.
 FEW_LABELS, DISTINCT_SHARE = 8, 0.8
 
-# A default site interpolates as if its kernel had a linear part of this many times the noise
-# variance. Without it, 100 sites of 20 rows overstate a slope by a quarter.
-LINEAR_WEIGHT = 3
+# On a study's table the shared function has a slope on each input, with this prior sd for an input
+# sd, in sds of one row's evidence. It is broad and held, as a learned one would shrink effects.
+# A site's trait is judged on the sites and not on the rows, so its prior must be broader still.
+SLOPE_SD, TRAIT_SLOPE_SD = 0.4, 2.0
+# The prior median of the variance beside those slopes, as a share of the function's, and its sd in
+# e-folds. Most such effects are nearly straight.
+CURVED_SHARE, CURVED_WIDTH = 0.1, 2.0
+# A default site of such a table interpolates as if its kernel had a linear part of this many times
+# its variance. It then holds linear effects all but exactly, which few points would blur.
+LINEAR_WEIGHT = 10
+# Its weights are then its kernel's own only where they miss little, so a meta-GP follows them up to
+# an error of this share of the noise.
+LINEAR_MISSED = 0.125
 
 # ---- A default module
 
@@ -228,7 +238,7 @@ PRIVATE_SCALE, LOG_ODDS_SD = 3.0, 10.0
 
 # ---- Weighing a meta-GP's sites
 
-# Standard errors by which an echo must differ from 0.
+# Standard errors by which an echo must differ from 0, or two answers from each other.
 SIGNIFICANT = 3.0
 # The sites whose pooled noise level is a site's prior.
 LEVEL_NEIGHBOURS = 64
@@ -243,62 +253,44 @@ TIED_LEVEL = 0.01
 # site has. Its residuals still count for this share of the noise that it was weighed by.
 SPARE_ROWS, LEAST_RESIDUAL = 50, 0.1
 # The most of a site's noise that is put down to signal which its points do not resolve.
-MOST_UNRESOLVED = 0.9
-# A typical row's distance from its site's nearest point, over the spacing of the points.
-ROW_TO_POINT = 0.3
+MOST_BLUR = 0.9
 # A site is coarse if it takes this share of the function's variance for noise.
 COARSE_SHARE = 0.1
+# The share by which noise levels may differ and still be one number, at a cost of 0.001 nats a row.
+ALIKE_NOISE = 0.1
 # The size of the table from which a meta-GP without deviations reads the noise near a row.
 MOST_PATCHES = 128
 
-# ---- The mixed model. docs/method.md states these priors.
+# ---- Deviations
 
-# An input counts as it is within this many sds of its mean, and levels off one sd beyond.
-LINEAR_SDS = 2.0
-# The prior sd of the shared intercept, and of the shared slope over one sd of an input, in sds of
-# one row. It is broad and held, as a learned one would shrink effects.
-BROAD_SD = 0.6
-# The most that the noise of one row counts for in that sd, on a link's scale: that of a fair coin.
-MOST_ROW_VARIANCE = 4.0
-# The prior medians of the variances. Those of the random intercept and slopes are shares of one
-# row's variance, and those of the Matérn terms are shares of the function's.
-SHARED_MEDIANS = {"variance": 1.0, "rough_variance": 0.03}
-DEVIATION_MEDIANS = {
-    "intercept_variance": 0.1,
-    "slope_variances": 0.005,
-    "variance": 0.01,
-    "regional_weight": 0.1,
-}
-# The prior sd of the logarithm of each.
-VARIANCE_WIDTH = 2.5
-# A factor on the deviations' medians for a lone site, which has nothing to differ from, and one for
-# a new meta-GP, which takes its sites to be all but alike until it is trained.
-NO_DEVIATION, FIRST_DEVIATION = 1e-9, 1e-5
-# A search starts with the modules' detail as their own, or else as the shared function's. Each
-# start has a `breadth` for `restarted`, and a factor on the deviations' medians.
-MIXED_STARTS = (0.75, 5.0), (0.0, 0.03)
-# The fewest inducing points of the shared function, on which its hyperparameters are first learned.
+# The prior medians of a `Spread`: the offsets' share of the function's variance, and the factors
+# on a module's own kernel. Each is uncertain by this many e-folds, and each stretch by one.
+SPREAD_MEDIANS, SPREAD_WIDTH = (0.01, 0.1, 0.1), 3.0
+# In a study, sites usually differ in level and seldom in their effects. The offsets' median is high
+# on purpose, as the likeliest spread of a few sites is too small.
+STUDY_SPREAD_MEDIANS = 3.0, 0.001, 0.001
+# The shared function's inducing points while it is learned. The sites hold the finer detail.
 SHARED_INDUCING = 128
-# Where modules overlap, it gets this many for each point of one of them. With two, eight modules of
-# a quickly turning series lose 0.03 nats a row.
-POINTS_A_SHARED_ONE = 3
-# A module's regional detail fades at this rate for each of its squared-exponential lengthscales,
-# times six. Rates from 1.5 to 4 score alike on maps.
-REGIONAL_RATE = 2.0
-# A module's own interpolation lapses where its error is this many times what it is at the rows, of
-# which no more than this share of its variance is allowed for. It gains up to 0.3 nats a row.
-REACH, MOST_MISSED = 4, 0.05
-# The variance of the level in that interpolation, over the kernel's. Any large number would do.
-LEVEL_WEIGHT = 10
 # There are few hyperparameters, so they are learned on sites with this many points in all, taken
 # in clusters, in which the sites can be compared with their neighbours.
 SAMPLE_POINTS, SAMPLE_CLUSTER = 4096, 4
-
-
-def steps_to_refine(inducing: int, points: int) -> int:
-    """The budget of the last search, on all inducing points, whose steps cost their square."""
-    return max(int(1e9 / (points * inducing**2)), 2)
-
+# Nats, and nats a row, that the deviations must gain to be worth their time.
+LEAST_GAIN, LEAST_GAIN_A_ROW = 5.0, 0.001
+# Where `Z*` misses more nats a row than this, the paper's bound would bend the kernel to hide that.
+MOST_MISSED_A_ROW = 0.2
+# Deviations of this share of a module's variance hold its detail. One kernel for all is then
+# climbed from as well, if it starts within these nats a row.
+TOOK_DETAIL, WITHIN_REACH_A_ROW = 0.3, 0.01
+# For that search the deviations start this many times smaller than usual.
+SHRUNK_SPREAD = 30
+# One very noisy site blurs all the others while they count by rows. What was learned then is
+# learned again if the typical site turns out this many times as precise.
+SHARPER = 4
+# A module's own interpolation lapses where its error is this many times what it is at the rows.
+# It is a better guide than the meta-GP's kernel once the signal is this many times the noise.
+REACH, CLEAR_SIGNAL = 4, 2
+# In a gap no site has support, and their shares are then those of their points.
+LEAST_SUPPORT = 0.01
 
 # ---- Which modules a row comes from
 
@@ -309,14 +301,8 @@ NEAREST = 16
 SHARPNESS = 6
 # Past this many spacings from every point, a row is ever less likely to be any module's.
 NEAR_SPACINGS = 2.0
-# Among this many modules that overlap, the few that are looked at are a chance pick.
-CROWD = 16
-# A module is alone if more than the second of these shares of its points are nearest to another of
-# its own, as those of regions are, and not at all below the first.
-ALONE_SHARES = 0.2, 0.6
-# An input names its site where less than the first of these shares of the other modules have rows
-# too, and not at all above the second.
-RIVAL_SHARES = 0.4, 0.8
+# From so many overlapping modules to so many, the few that are looked at come to be a chance pick.
+CROWD = 8, 20
 # A module with a smaller share is not consulted, which saves a third of the work on a map.
 LEAST_SHARE = 0.005
 # A point that stands for less than this, beside its module's average one, is far from the rows.
@@ -392,13 +378,6 @@ LEAST_START_SHARE = 1e-6
 
 # The rows on which an effect's small remainder is worked out, and those of a whole plot.
 EFFECT_ROWS, PLOTTED_EFFECT_ROWS = 512, 1 << 15
-# Those on which each site's own part of an effect is.
-SITE_EFFECT_ROWS = 100
-# An effect's interval integrates over the sd of a random slope, or of the intercept for a trait of
-# the site. Its prior is a half-t with these degrees of freedom and these scales, in sds of one row.
-SD_FREEDOM, SLOPE_SCALE, INTERCEPT_SCALE = 3, 0.15, 0.5
-# The grid, in units of that scale. Its step is about the posterior sd that 100 sites leave.
-SD_GRID = np.geomspace(0.01, 50, 100)
 # The chance that a clean set of modules raises any flag, and the most that are set aside in turn.
 FALSE_ALARMS, MOST_SET_ASIDE = 0.01, 5
 # How far sound sites' gains and log sds differ, beyond what the others show: a few cannot tell it.

@@ -17,8 +17,7 @@ from gpflow.quadrature import NDiagGHQuadrature
 from ..aliases import Array
 from .blueprint import Blueprint
 from .internals import attributes
-from .tree import TFP_CLASSES, Fixed, Node, Opaque, Slot, Tree, Value, constant
-from .variables import Held
+from .tree import TFP_CLASSES, Fixed, Node, Opaque, Slot, Tree, Value
 
 _TFP_SWITCHES = {"name", "validate_args", "allow_nan_stats", "parameters", "kwargs_split_fn"}
 
@@ -34,7 +33,7 @@ def describe(thing: object, sources: list[gpflow.Parameter] | None = None) -> Bl
     values: list[Array] = []
     sources = [] if sources is None else sources
 
-    def place(item: Value | Held | tf.Tensor | tf.Variable | tfp.util.DeferredTensor) -> Slot:
+    def place(item: Value | tf.Tensor | tf.Variable | tfp.util.DeferredTensor) -> Slot:
         if id(item) not in slots:
             if isinstance(item, Value):
                 slot, array = item.slot, item.array
@@ -54,7 +53,7 @@ def describe(thing: object, sources: list[gpflow.Parameter] | None = None) -> Bl
 
     def walk(item: Any, fixed: bool = False) -> Tree:
         tensor = isinstance(item, tf.Tensor | tf.Variable | tfp.util.DeferredTensor)
-        if isinstance(item, Value | Held) or (tensor and item.dtype.is_floating and not fixed):
+        if isinstance(item, Value) or (tensor and item.dtype.is_floating and not fixed):
             return place(item)
         if tensor or isinstance(item, np.ndarray):
             array = np.asarray(item)
@@ -106,5 +105,5 @@ def _state(item: Any) -> Mapping[str, object] | None:
     if stock and not isinstance(item, gpflow.likelihoods.Likelihood):
         for name in _READ_DIRECTLY.intersection(state):
             if isinstance(state[name], Real | list | tuple | np.ndarray):
-                state[name] = constant(state[name])
+                state[name] = Value(np.asarray(state[name], float), Slot(0, None, None))
     return state

@@ -1,14 +1,12 @@
 """All that the package uses of TensorFlow's and GPflow's private names. A test pins each."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
 
 import tensorflow as tf
 from gpflow.kernels import Kernel
 from gpflow.likelihoods import RobustMax
 from tensorflow.python.eager import context, execute, record
-
-Trackable = tf.__internal__.tracking.Trackable
 
 
 def is_taped() -> bool:
@@ -23,12 +21,6 @@ def read_together(variables: Sequence[tf.Variable]) -> list[tf.Tensor]:
     count, types = len(variables), [variable.dtype.as_datatype_enum for variable in variables]
     handles, settings = [variable.handle for variable in variables], ("N", count, "dtypes", types)
     return execute.execute(b"_ReadVariablesOp", count, handles, settings, context.context())
-
-
-def assign_resized(variable: tf.Variable, value: tf.Tensor) -> None:
-    """Assign to a variable that was made with a partial shape, and let it report the new one."""
-    variable._shape, variable._validate_shape = value.shape, False
-    variable.assign(value)
 
 
 # The attributes that GPflow's classes keep privately, by the names that trees and files use.
@@ -59,3 +51,15 @@ def set_attributes(module: tf.Module, values: Mapping[str, object]) -> None:
 
 def _translated(module: tf.Module, name: str, names: Mapping[str, tuple[type, str]]) -> str:
     return names[name][1] if name in names and isinstance(module, names[name][0]) else name
+
+
+class PartlySaved:
+    """For a `tf.Module` that keeps some of its attributes out of checkpoints or SavedModels."""
+
+    def _left_out(self, of_checkpoint: bool) -> Container[str]:
+        raise NotImplementedError
+
+    def _trackable_children(self, save_type: str = "checkpoint", **options: object) -> object:
+        children = super()._trackable_children(save_type, **options)  # type: ignore[misc]
+        left_out = self._left_out(save_type == "checkpoint")
+        return {name: child for name, child in children.items() if name not in left_out}

@@ -93,11 +93,6 @@ def positive(array: ArrayLike, trainable: bool = True) -> Value:
     return Value(np.asarray(array, float), Slot(0, POSITIVE, trainable))
 
 
-def constant(array: ArrayLike) -> Value:
-    """An array that is no parameter."""
-    return Value(np.asarray(array, float), Slot(0, None, None))
-
-
 def map_slots(tree: Tree, change: Callable[[Slot], Slot]) -> Tree:
     if isinstance(tree, Node):
         return Node(tree.cls, tuple((name, map_slots(part, change)) for name, part in tree.fields))

@@ -15,7 +15,7 @@ from ..numerics.linalg import T, invert_lower
 from . import traced
 from .blocks import Block, Factors, RowBlock, SiteBlock
 from .bound import reducers, score
-from .interpolation import Baseline, Regression
+from .interpolation import Regression
 from .posterior import Posterior
 from .prior import Prior
 from .projection import Passes, Projection, project
@@ -23,9 +23,9 @@ from .site import Site
 
 
 class Scatter(NamedTuple):
-    """How the rows lay about a site. Each is 0 where it is unknown."""
+    """How the rows lay about a site. All are variances of `f` but two, and 0 where unknown."""
 
-    # The variance that the module's kernel leaves open between its points, as a mean over the rows.
+    # What the module's kernel leaves open between its points, on average over the rows.
     missed: float = 0.0
     # The noise that the site was weighed by, and that which its residuals show.
     noise: float = 0.0
@@ -33,11 +33,6 @@ class Scatter(NamedTuple):
     # The residuals' degrees of freedom, and their correlation between neighbouring rows.
     freedom: float = 0.0
     echo: float = 0.0
-    # How much more the squared residuals vary than Gaussian ones do, `(kurtosis − 1) / 2`. It is
-    # rounded to a power of two, so that it tells little of the largest.
-    tails: float = 0.0
-    # For Poisson counts: their variance over that which the likelihood expects.
-    dispersion: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,21 +109,11 @@ def _floor_curvature(
 
 
 def condense(
-    prior: Prior,
-    blocks: Sequence[Block],
-    factors: Sequence[Factors],
-    linear: bool = False,
-    baseline: Baseline | None = None,
+    prior: Prior, blocks: Sequence[Block], factors: Sequence[Factors], linear: bool = False
 ) -> Condensed:
-    """Sites with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`.
-
-    :param baseline: known functions. Only what the evidence adds to them is then
-        interpolated, so a site keeps their detail however few its points are.
-    """
+    """Sites with `RᵀR = Σ β w wᵀ` and `Rᵀy = Σ t w`, in the raw units of `f`."""
     functions = range(prior.structure.functions)
-    fits = (
-        Regression(prior, function, blocks, factors, linear, baseline) for function in functions
-    )
+    fits = (Regression(prior, function, blocks, factors, linear) for function in functions)
     sites, leverage, scatter = zip(*map(_condense_one, fits))
     return Condensed(list(sites), np.max(leverage, 0), np.stack(scatter, 1))
 
@@ -137,7 +122,7 @@ def _condense_one(fit: Regression) -> tuple[SiteBlock, Array, Array]:
     weights, evidence, count = fit.weights, fit.evidence, len(fit.shift)
     strengths, directions, shift = fit.strengths, fit.directions, fit.shift
     R = fit.root * T(directions) @ weights.whitener
-    y = fit.inverse @ shift + R @ T(fit.mean(weights.Z))
+    y = fit.inverse @ shift + R @ T(weights.mean(weights.Z))
 
     site = SiteBlock(weights.function, Site(weights.Z, R, y[..., 0])[:, None])
     if not any(isinstance(block, RowBlock) for block, _ in evidence):
@@ -149,7 +134,7 @@ def _condense_one(fit: Regression) -> tuple[SiteBlock, Array, Array]:
         if not isinstance(block, RowBlock):
             return None
         beta, t = factors[:, 0], factors[:, 1]
-        predicted = (fitted @ A + fit.mean(block.points))[:, 0]
+        predicted = (fitted @ A + weights.mean(block.points))[:, 0]
         residual = np.where(beta > 0, (t - beta * predicted) / np.sqrt(beta), 0)
         missed = beta * weights.missed(block.points, A)
         return np.stack([beta, residual, fit.leverage(index, A), missed])
@@ -160,37 +145,23 @@ def _condense_one(fit: Regression) -> tuple[SiteBlock, Array, Array]:
     freedom = np.maximum(rows - np.maximum(np.sum(strengths / (1 + strengths), 1), 1), 0)
     variance, noise = weights.variance[:, 0], rows / total
     missed = np.maximum(missed.sum(1) / total, policy.ROUGHNESS * variance)
-    squares = np.sum(residual**2, 1)
-    kurtosis = rows * np.sum(residual**4, 1) / squares**2
+    if weights.metric is not None:
+        missed = np.minimum(missed, policy.LINEAR_MISSED * noise)
     scatter = [  # the fields of `Scatter`
-        np.minimum(missed, variance),
+        missed,
         noise,
-        noise * squares / freedom,
+        noise * np.sum(residual**2, 1) / freedom,
         freedom,
         _echo(row_blocks[0][1].points, row_blocks[0][0][1], policy.echo_pairs(rows)),
-        2 ** np.round(np.log2(np.maximum((kurtosis - 1) / 2, 1))),
-        np.minimum(
-            squares / freedom, _most_dispersion([b for _, b in row_blocks], weights.function)
-        ),
     ]
     return site, leverage, np.nan_to_num(np.stack(scatter, 1), posinf=0)
 
 
-def _most_dispersion(blocks: Sequence[RowBlock], function: int) -> Array | float:
-    """`Σ y² / Σ y` for Poisson counts, which is their dispersion about a mean of 0, and else 0.
+def neighbouring(X: Array, seen: Array, values: Array, pairs: Array) -> tuple[Array, Array]:
+    """The values `[B, n]` of so many rows that are `seen`, and those of each one's nearest row.
 
-    It is 1 for events that are 0 or 1, whose residuals are large only where exposures are short.
+    Both are 0 past a problem's own number of pairs.
     """
-    for d, output in enumerate(blocks[0].structure.outputs):
-        if output.functions.start == function and output.family.is_poisson:
-            y = np.hstack([block.y[:, d] * (block.weight[:, d] > 0) for block in blocks])
-            return np.sum(y**2, 1) / y.sum(1)
-    return 0.0
-
-
-def _echo(X: Array, residual: Array, pairs: Array) -> Array:
-    """The correlation between so many rows' residuals and their nearest rows'. Noise has none."""
-    seen = residual != 0
     rows, probes, sd = seen.sum(1)[:, None], np.arange(pairs.max()), spread(X)[:, None]
     counted = (probes < pairs[:, None]) & (rows > 1)
     places = np.minimum(probes * rows // np.maximum(pairs, 1)[:, None], X.shape[1] - 1)
@@ -199,9 +170,13 @@ def _echo(X: Array, residual: Array, pairs: Array) -> Array:
     near = np.take_along_axis(x, probes[..., None], 1) @ T(x)
     near -= np.where(seen, 0.5 * np.einsum("bnd,bnd->bn", x, x), np.inf)[:, None]
     np.put_along_axis(near, probes[..., None], -np.inf, 2)
-    probed, nearest = (
-        counted * np.take_along_axis(residual, i, 1) for i in (probes, near.argmax(2))
-    )
+    probed, nearest = (np.take_along_axis(values, i, 1) for i in (probes, near.argmax(2)))
+    return np.where(counted, probed, 0), np.where(counted, nearest, 0)
+
+
+def _echo(X: Array, residual: Array, pairs: Array) -> Array:
+    """The correlation between some rows' residuals and their nearest rows'. Noise has none."""
+    probed, nearest = neighbouring(X, residual != 0, residual, pairs)
     return 2 * np.sum(probed * nearest, 1) / np.sum(probed**2 + nearest**2, 1)
 
 

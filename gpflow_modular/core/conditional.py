@@ -139,13 +139,6 @@ class Latent(NamedTuple):
         return mean, ops.column_squares(features) - ops.column_squares(doubt)
 
 
-class Deviation(NamedTuple):
-    """The prior of a site's deviation from one shared function."""
-
-    kernel: Evaluator
-    regional_weight: Numbers
-
-
 @dataclass(frozen=True)
 class Conditional:
     """`p(f | u)` averaged over `q(u)`, for functions that `W` mixes from the latents, if any."""
@@ -157,8 +150,6 @@ class Conditional:
     mean: Callable[[Numbers], Numbers]
     # The latents that reach some functions.
     latents_of: Callable[[Sequence[int]], Sequence[int]]
-    # One for each function of a mixed model.
-    deviations: Sequence[Deviation]
 
     @classmethod
     def of(cls, prior: Prior, q: Posterior | None = None) -> "Conditional":
@@ -180,28 +171,20 @@ class Conditional:
             return structure.mean(values, X[None], range(structure.functions))[0][0].T
 
         W = None if structure.mixing is None else prior.W[0]
-        deviations = [
-            Deviation(ArrayKernel(kernel, values), values[slot][0])
-            for kernel, slot in zip(structure.deviations, structure.regional_weights)
-        ]
-        return cls(NUMPY, latents, W, mean, prior.latents_of, deviations)
+        return cls(NUMPY, latents, W, mean, prior.latents_of)
 
     @classmethod
     def of_tensors(
-        cls,
-        kernel: Kernel,
-        mean: Function,
-        factors: Sequence[Sequence[tf.Tensor]],
-        deviations: Sequence[Kernel],
+        cls, kernel: Kernel, mean: Function, factors: Sequence[Sequence[tf.Tensor]]
     ) -> "Conditional":
         """:param factors: for each latent, the fields of a `Latent` from `Z` on."""
         pairs = zip(latent_kernels(kernel, len(factors)), factors)
         latents, W = [Latent(TensorKernel(k), *rest) for k, rest in pairs], mixing_weights(kernel)
-        priors = [Deviation(TensorKernel(k), k.regional_weight) for k in deviations]
         if W is None:
-            return cls(TENSORFLOW, latents, None, mean, lambda functions: functions, priors)
-        W = tf.convert_to_tensor(W)
-        return cls(TENSORFLOW, latents, W, mean, lambda _: range(len(latents)), priors)
+            return cls(TENSORFLOW, latents, None, mean, lambda functions: functions)
+        return cls(
+            TENSORFLOW, latents, tf.convert_to_tensor(W), mean, lambda _: range(len(latents))
+        )
 
     @property
     def functions(self) -> list["SharedFunction"]:
@@ -241,10 +224,6 @@ class SharedFunction:
     @property
     def ops(self) -> Ops:
         return self.whole.ops
-
-    @property
-    def deviation(self) -> Deviation:
-        return self.whole.deviations[self.index]
 
     @property
     def weights(self) -> Numbers:
@@ -292,7 +271,7 @@ class SharedFunction:
         if len(X.shape) == 2:
             return function(X)
         flat = function(self.ops.reshape(X, [-1, X.shape[-1]]))
-        return self.ops.reshape(flat, [*X.shape[:-1], *[-1] * (len(flat.shape) - 1)])
+        return self.ops.reshape(flat, [*X.shape[:-1], *flat.shape[1:]])
 
     def _mixed(self, by_latent: Iterable[Numbers]) -> Numbers:
         return sum(w * w * part for w, part in zip(self.loadings, by_latent))

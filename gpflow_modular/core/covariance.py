@@ -17,7 +17,7 @@ from ..blueprints.tree import Node
 from ..errors import UnsupportedModelError
 from ..numerics.linalg import T
 from . import traced
-from .kernels import covariance
+from .kernels import SlopedMatern52, covariance
 from .traced import Gradients, Values
 
 Pull = Callable[[Array], Gradients]
@@ -109,10 +109,9 @@ class Covariance(Protocol):
 class Stationary:
     """A squared-exponential or Matérn kernel."""
 
-    def __init__(self, node: Node, family: type | None = None, variance: str = "variance") -> None:
-        self.family = family or node.cls
-        self.profile = PROFILES[self.family]
-        self.variance = node[variance].index
+    def __init__(self, node: Node) -> None:
+        self.profile = PROFILES[stationary_part(node.cls)]
+        self.variance = node["variance"].index
         self.lengthscales = node["lengthscales"].index
         self.dims = bind(node["active_dims"])
 
@@ -178,6 +177,38 @@ class Stationary:
         return {self.variance: gradient.reshape(values[self.variance].shape)}
 
 
+class Sloped(Stationary):
+    """A `SlopedMatern52` whose slopes are held."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.slopes, self.centre = node["slopes"].index, node["centre"].index
+
+    def between(self, values: Values, Z: Array, X: Array) -> tuple[Array, Pull]:
+        K, pull_stationary = super().between(values, Z, X)
+        x = self._scaled(values, X)
+
+        def pull(G: Array) -> Gradients:
+            gradients = pull_stationary(G)
+            gradients[INPUT] += G @ x * self._by_problem(values[self.slopes], X)
+            return gradients
+
+        linear = self._scaled(values, Z) @ T(x)
+        return np.add(linear, K, out=linear), pull
+
+    def diagonal(self, values: Values, X: Array) -> tuple[Array, Pull]:
+        variance, pull = super().diagonal(values, X)
+        return variance + np.sum(self._scaled(values, X) ** 2, -1), pull
+
+    def _scaled(self, values: Values, X: Array) -> Array:
+        centre, slopes = (self._by_problem(values[slot], X) for slot in (self.centre, self.slopes))
+        return (X - centre) * slopes
+
+    @staticmethod
+    def _by_problem(by_input: Array, X: Array) -> Array:
+        return by_input.reshape(len(X), *[1] * (X.ndim - 2), -1)
+
+
 class Traced:
     """Any other kernel."""
 
@@ -195,6 +226,10 @@ class Traced:
 
     def diagonal(self, values: Values, X: Array) -> tuple[Array, Pull]:
         return evaluate(self.node, _diagonal, values, X)
+
+
+def stationary_part(cls: type) -> type:
+    return kernels.Matern52 if cls is SlopedMatern52 else cls
 
 
 def evaluate(

@@ -1,14 +1,15 @@
 """Functions of the input that the package adds, for means and for noise levels."""
 
-from collections.abc import Sequence
+from collections.abc import Container
 
 import tensorflow as tf
 from gpflow.base import TensorType
 from gpflow.functions import Function, MeanFunction
 
-from ..aliases import Array, Numbers
+from ..aliases import Numbers
+from ..blueprints.internals import PartlySaved
 from ..numerics.ops import TENSORFLOW, Ops
-from .neighbours import shares_in_tensorflow
+from .neighbours import Neighbourhood, shares_in_tensorflow
 
 # The rows of a patch that only fills a `LocalNoise` up to its size.
 UNUSED_ROWS = 1e-300
@@ -32,7 +33,7 @@ class RescaledFunction(MeanFunction):
         return self.shift + self.gain * self.base((X - self.offset) / self.scale)
 
 
-class LocalNoise(Function):
+class LocalNoise(PartlySaved, Function):
     """The noise variance at `x`: the mean over the modules' rows near `x`.
 
     Rows are summed up as Gaussian patches, with `centres` and `widths` of shape `[A, D]`, and a
@@ -50,6 +51,10 @@ class LocalNoise(Function):
         arrays = X, self.centres, self.widths, self.rows, self.noise
         return local_noise(TENSORFLOW, *map(tf.convert_to_tensor, arrays))
 
+    def _left_out(self, of_checkpoint: bool) -> Container[str]:
+        # A meta-GP's checkpoint holds its noise itself, as `fit` may give that another form.
+        return vars(self) if of_checkpoint else ()
+
 
 def local_noise(
     ops: Ops, X: Numbers, centres: Numbers, widths: Numbers, rows: Numbers, noise: Numbers
@@ -64,27 +69,19 @@ def local_noise(
 
 
 class SiteNoise(Function):
-    """The noise variance at `x`: that of each site, by its share of the rows near `x`.
+    """The noise variance at `x`: that of each module, by its share of the rows near `x`."""
 
-    `variances` has one for each site, and last that of a new site. `assign` and `numpy` set and
-    get them, as they do where a likelihood's variance is one parameter.
-    """
-
-    def __init__(self, variances: TensorType, near: Sequence[TensorType]) -> None:
-        """:param near: the fields of a `Neighbourhood`."""
+    def __init__(self, near: Neighbourhood) -> None:
         super().__init__()
-        self.variances, self.near = variances, list(near)
+        for name, array in near._asdict().items():
+            setattr(self, name, array)
 
     def __call__(self, X: TensorType) -> tf.Tensor:
-        rows = tf.reshape(X, [-1, X.shape[-1] or tf.shape(X)[-1]])
-        noise = shares_in_tensorflow(self.near, rows).noise(TENSORFLOW, self.variances)
+        near = Neighbourhood(
+            *(tf.convert_to_tensor(getattr(self, f)) for f in Neighbourhood._fields)
+        )
+        noise = shares_in_tensorflow(near, tf.reshape(X, [-1, near.points.shape[1]])).noise
         return tf.reshape(noise, tf.shape(X[..., :1]))
-
-    def assign(self, variances: TensorType) -> None:
-        self.variances.assign(variances + 0 * self.variances)
-
-    def numpy(self) -> Array:
-        return self.variances.numpy()
 
 
 class Selected(MeanFunction):

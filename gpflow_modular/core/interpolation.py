@@ -1,7 +1,6 @@
 """The weights that give a function from its inducing values, and evidence regressed on them."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,17 +12,6 @@ from .covariance import decayed, extended
 from .prior import Prior
 from .projection import Passes
 
-# Known functions `[n, J]` at inputs `[n, D]`.
-Baseline: TypeAlias = Callable[[Array], Array]
-
-
-class _Metric(NamedTuple):
-    """The linear kernel `variance · (1 + (x − centre)ᵀ precision (x′ − centre))`."""
-
-    centre: Array
-    precision: Array
-    variance: Array
-
 
 class _Interpolator:
     """The weights `w = (K_ZZ + ε M_ZZ)⁻¹ (k + ε m)` that give a function's values from `u`.
@@ -34,7 +22,7 @@ class _Interpolator:
     :param metric: that of the rows on whose inputs the weights are to reproduce linear functions.
     """
 
-    def __init__(self, prior: Prior, function: int, metric: _Metric | None) -> None:
+    def __init__(self, prior: Prior, function: int, metric: tuple[Array, Array] | None) -> None:
         self.prior, self.function, self.metric = prior, function, metric
         self.latents = prior.latents_of([function])
         self.Z = site_inputs(prior, function)
@@ -60,21 +48,25 @@ class _Interpolator:
                 term *= prior.W[:, self.function, q, None, None] ** 2
             K += term
         if self.metric is not None:
-            centre, precision, variance = self.metric
-            K += variance * (1 + (self.Z - centre) @ precision @ T(X - centre))
+            centre, precision = self.metric
+            products = 1 + (self.Z - centre) @ precision @ T(X - centre)
+            K += policy.LINEAR_WEIGHT * self.variance[..., None] * products
         return K
 
     def missed(self, X: Array, A: Array) -> Array:
         """The variance `[B, n]` that the weights leave at `X`, from its whitened covariance."""
-        prior = self.variance
+        share = 1.0
         if self.metric is not None:
-            centre, precision, variance = self.metric
+            centre, precision = self.metric
             squares = np.einsum("bnd,bnd->bn", (X - centre) @ precision, X - centre)
-            prior = prior + variance[:, 0] * (1 + squares)
-        return prior - np.einsum("bmn,bmn->bn", A, A)
+            share += policy.LINEAR_WEIGHT * (1 + squares)
+        return self.variance * share - np.einsum("bmn,bmn->bn", A, A)
+
+    def mean(self, X: Array) -> Array:
+        return self.prior.structure.mean(self.prior.values, X, [self.function])[0]
 
 
-def _mahalanobis(rows: RowBlock, beta: Array) -> _Metric:
+def _mahalanobis(rows: RowBlock, beta: Array) -> tuple[Array, Array]:
     """The inputs' mean and precision. In this metric, what too few points cannot hold of the inputs
     is uncorrelated with what they do hold, and so biases no slope.
 
@@ -89,10 +81,7 @@ def _mahalanobis(rows: RowBlock, beta: Array) -> _Metric:
     sizes = sd[:, None] * sd[..., None]
     # A category's indicators sum to 1, so the ridge is needed.
     precision = np.linalg.inv(covariance / sizes + 0.01 * np.eye(sd.shape[1])) / sizes
-    noise = np.count_nonzero(beta, 1) / (beta.sum(1) + np.finfo(float).tiny)
-    return _Metric(
-        rows.points[:, :1] + shift, precision, policy.LINEAR_WEIGHT * noise[:, None, None]
-    )
+    return rows.points[:, :1] + shift, precision
 
 
 def site_inputs(prior: Prior, function: int) -> Array:
@@ -107,7 +96,6 @@ class Regression:
     """One function's evidence, regressed on its interpolation weights.
 
     :param linear: whether those are to hold linear functions of the first block's rows exactly.
-    :param baseline: the functions `[n, J]` to take off, in place of the GP's mean.
     """
 
     def __init__(
@@ -117,7 +105,6 @@ class Regression:
         blocks: Sequence[Block],
         factors: Sequence[Factors],
         linear: bool,
-        baseline: Baseline | None = None,
     ) -> None:
         self.evidence = [
             (block, f[:, :, list(block.functions).index(function)])
@@ -127,7 +114,6 @@ class Regression:
         rows = blocks[0] if linear and isinstance(blocks[0], RowBlock) else None
         metric = _mahalanobis(rows, self.evidence[0][1][:, 0]) if rows else None
         self.weights = weights = _Interpolator(prior, function, metric)
-        self.baseline = baseline
         count, size, _ = weights.Z.shape
 
         def whitened(block: Block) -> Array:
@@ -145,17 +131,10 @@ class Regression:
         self.root = np.sqrt(np.where(kept, self.strengths, 0))[..., None]
         self.inverse = np.where(kept[..., None], 1 / self.root, 0) * T(self.directions)
 
-    def mean(self, X: Array) -> Array:
-        """What is taken off the evidence before it is interpolated, `[B, 1, n]`."""
-        if self.baseline is None:
-            prior = self.weights.prior
-            return prior.structure.mean(prior.values, X, [self.weights.function])[0]
-        return self.baseline(X[0])[None, None, :, self.weights.function]
-
     def _sums(self, index: int, A: Array) -> tuple[Array, Array]:
         block, factors = self.evidence[index]
         beta, t = factors[:, :1], factors[:, 1:]
-        scaled, mean = A * np.sqrt(beta), block.observe(self.mean(block.points))
+        scaled, mean = A * np.sqrt(beta), block.observe(self.weights.mean(block.points))
         return scaled @ T(scaled), A @ T(t - beta * mean)
 
     def leverage(self, index: int, A: Array) -> Array:

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Sequence
 from functools import partial, reduce
 
+import gpflow
 import numpy as np
 import tensorflow as tf
 from check_shapes import inherit_check_shapes
@@ -78,6 +79,30 @@ class ModularCoregionalization(kernels.LinearCoregionalization):
         return correlation(np.asarray(self.W), np.array(variances))
 
 
+class SlopedMatern52(kernels.Matern52):
+    """A Matérn kernel plus a linear one: a slope on each input, with the prior sd `slopes`."""
+
+    def __init__(
+        self, variance: TensorType, lengthscales: TensorType, slopes: TensorType, centre: TensorType
+    ) -> None:
+        super().__init__(variance, lengthscales)
+        self.slopes = gpflow.Parameter(slopes, trainable=False)
+        self.centre = gpflow.Parameter(centre, trainable=False)
+
+    def K(self, X: TensorType, X2: TensorType | None = None) -> tf.Tensor:
+        x, x2 = X - self.centre, None if X2 is None else X2 - self.centre
+        rises = x * self.slopes**2
+        linear = (
+            tf.matmul(rises, x, transpose_b=True)
+            if x2 is None
+            else tf.tensordot(rises, x2, [[-1], [-1]])
+        )
+        return super().K(x, x2) + linear
+
+    def K_diag(self, X: TensorType) -> tf.Tensor:
+        return super().K_diag(X) + tf.reduce_sum(((X - self.centre) * self.slopes) ** 2, -1)
+
+
 class Rescaled(kernels.Kernel):
     """`variance · k((x − offset) / scale)`: a kernel of standardised data, in raw units."""
 
@@ -121,7 +146,11 @@ def covariance(kernel: kernels.Kernel, X: tf.Tensor, X2: tf.Tensor | None = None
         # Squared distances lose their digits when the inputs share a large offset.
         origin = tf.stop_gradient(X[..., :1, :])
         return kernel(X - origin, None if X2 is None else X2 - origin)
-    if X2 is None and not type(kernel).__module__.startswith(("gpflow.", "gpflow_modular.")):
+    if (
+        X2 is None
+        and type(kernel) is not SlopedMatern52
+        and not type(kernel).__module__.startswith("gpflow.")
+    ):
         # A user's kernel may take no batch, and may add noise to one set of points but not to two.
         shape = tf.shape(X)
         sets = tf.reshape(X, [tf.reduce_prod(shape[:-2]), shape[-2], X.shape[-1] or shape[-1]])
@@ -177,8 +206,6 @@ def _constant_variance(kernel: kernels.Kernel) -> float:
     if type(kernel) in (kernels.Sum, kernels.Product):
         parts = [_constant_variance(part) for part in kernel.kernels]
         return float(np.sum(parts) if type(kernel) is kernels.Sum else np.prod(parts))
-    if hasattr(kernel, "curved_variance"):
-        return kernel.curved_variance()
     if type(kernel) is Seasonal:
         return _constant_variance(kernel.terms)
     if type(kernel) is kernels.Periodic:

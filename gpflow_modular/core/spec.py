@@ -21,7 +21,7 @@ _structure = lru_cache(maxsize=256)(Structure)
 
 
 class Spec(Blueprint):
-    """The blueprint of `(kernel, mean, likelihood, Z of each latent, *deviation kernels)`."""
+    """The blueprint of `(kernel, mean, likelihood, Z of each latent)`."""
 
     @classmethod
     def of(
@@ -30,11 +30,10 @@ class Spec(Blueprint):
         mean: Function,
         likelihood: Likelihood,
         inducing: Sequence[Value | TensorType],
-        *deviations: Kernel,
         sources: list[gpflow.Parameter] | None = None,
     ) -> "Spec":
         """From GPflow objects or sketches. `sources` receives what fills each slot."""
-        described = describe((kernel, mean, likelihood, tuple(inducing), *deviations), sources)
+        described = describe((kernel, mean, likelihood, tuple(inducing)), sources)
         return cls(described.tree, described.values)
 
     @property

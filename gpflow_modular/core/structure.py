@@ -21,10 +21,10 @@ from ..likelihoods.levels import level_at
 from ..likelihoods.stock import family_of, targets_of
 from ..numerics.linalg import T
 from ..numerics.ops import NUMPY
-from .covariance import PROFILES, Covariance, Pull, Stationary, Traced, evaluate
+from .covariance import PROFILES, Covariance, Pull, Sloped, Stationary, Traced, evaluate
 from .cycles import Seasons
 from .functions import UNUSED_ROWS, LocalNoise, local_noise
-from .mixed import Mixed, MixedKernel
+from .kernels import SlopedMatern52
 from .seasonal import Seasonal
 from .traced import Gradients, Values
 
@@ -127,14 +127,11 @@ class Output:
 
 
 class Structure:
-    """The layout of a tree `(kernel, mean, likelihood, Z of each latent, *deviation kernels)`."""
+    """The layout of a tree `(kernel, mean, likelihood, Z of each latent)`."""
 
     def __init__(self, tree: Tree, functions: int | None) -> None:
         self.tree = tree
-        self.kernel, self.mean_node, self.likelihood, inducing, *deviations = tree
-        # For a mixed model: each function's `DeviationKernel`, and the slot of its regional weight.
-        self.deviations = [Mixed(node) for node in deviations]
-        self.regional_weights = [node["regional_weight"].index for node in deviations]
+        self.kernel, self.mean_node, self.likelihood, inducing = tree
         self.inducing = [slot.index for slot in inducing]
         self.learns_inducing = any(slot.trainable for slot in inducing)
         self.latents = _latent_nodes(self.kernel, len(inducing))
@@ -210,8 +207,8 @@ def _latent_nodes(kernel: Node, count: int) -> list[Node]:
 
 
 def covariance_of(node: Node) -> Covariance:
-    if MixedKernel in node.cls.__bases__:
-        return Mixed(node)
+    if node.cls is SlopedMatern52 and not (node["slopes"].trainable or node["centre"].trainable):
+        return Sloped(node)
     if node.cls is Seasonal:
         _, *cycles, _ = node["terms"]["kernels"]["items"]
         if not any(cycle["kernels"]["items"][1]["period"].trainable for cycle in cycles):

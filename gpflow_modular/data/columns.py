@@ -82,6 +82,13 @@ class Columns:
         """Whether the inputs are the cells."""
         return all(column.kind == "number" and column.fill is None for column in self.each)
 
+    @property
+    def is_study(self) -> bool:
+        """Whether any column is no plain measurement. Such tables are asked for effects."""
+        return any(
+            c.levels or c.two_valued or c.fill is not None or c.kind == "aside" for c in self.each
+        )
+
     @cached_property
     def inputs(self) -> tuple[Input, ...]:
         first, further = [], []
@@ -90,19 +97,6 @@ class Columns:
             first += [] if column.kind == "aside" else levels[:1] or [Input(c, "value")]
             further += levels[1:] + [Input(c, "empty")] * (column.fill is not None)
         return (*first, *further)
-
-    @property
-    def input_names(self) -> list[str]:
-        """For people to read: a column's name, with the level or "empty" that an input marks."""
-        names = [f"x{key}" if self.names is None else str(key) for key in self.keys]
-        return [
-            names[c]
-            if holds == "value"
-            else f"{names[c]} = {level!r}"
-            if level
-            else f"{names[c]} is empty"
-            for c, holds, level in self.inputs
-        ]
 
     @property
     def width(self) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,11 +40,6 @@ class Dataset:
     def with_given(self) -> Array:
         """The rows as a `Snapshot` takes them."""
         return self.X if self.given is None else np.hstack([self.X, self.given])
-
-    @cached_property
-    def varying_inputs(self) -> int:
-        """How many inputs are not constant."""
-        return int(np.count_nonzero((self.X[:1] != self.X).any(0)))
 
     def take(self, rows: Array | slice) -> "Dataset":
         return replace(self, **{name: array[rows] for name, array in self.by_row().items()})

@@ -1,1 +1,1 @@
-"""The mixed model, in which a module observes the shared function plus a deviation of its own."""
+"""Each module observes the shared function plus a deviation of its own: `f_k = g + h_k`."""

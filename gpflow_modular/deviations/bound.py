@@ -1,7 +1,7 @@
-"""The mixed model's marginal likelihood, with the best `q`, and its gradient.
+"""The bound with the deviations integrated out, at its best `q`, and its gradient.
 
-Integrating a site's local part out widens its noise to `C = I + R k_local(Z, Z) Rᵀ`. Whitened by
-that, the site is an ordinary one with nothing left unexplained, so `q` keeps its closed form.
+Integrating them out widens a site's noise to `C = I + R (Kʰ + K − Q) Rᵀ`. Whitened by that, the
+site is an ordinary one with nothing left unexplained, so `q` keeps its closed form.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,13 +18,16 @@ from ..core.covariance import INPUT
 from ..core.posterior import Posterior
 from ..core.prior import Prior
 from ..core.projection import Passes
+from ..core.site import alike_in_size
 from ..core.statistics import Statistics
 from ..core.traced import Gradients, accumulate
 from ..numerics.linalg import T, diagonal
 from ..numerics.ops import NUMPY
-from .formulas import NUGGET, whitened
-from .model import Deviations
-from .stack import Stack, regional_covariance
+from .formulas import NUGGET, own_covariance, rough_rates, squared_gaps, whitened
+from .model import Deviations, Spread
+from .witness import Stack
+
+SPREAD = "spread"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,33 +42,36 @@ class Panel:
         return self.stack.Z.reshape(1, -1, self.stack.Z.shape[2])
 
     @cached_property
-    def regional(self) -> Array:
-        return regional_covariance(NUMPY, self.stack, self.stack.Z, False)[0]
+    def own_covariance(self) -> Array:
+        return own_covariance(NUMPY, self.stack.kernel, self.stack.Z, self.stack.Z)
 
 
-def panels_of(
-    by_function: Sequence[Deviations], inducing: int, chosen: Sequence[Sequence[int]] = ()
-) -> list[Panel]:
-    """:param chosen: for each function, the positions of the sites to take; by default all."""
-    points = max(block_length(inducing) // 4, policy.SITE_ROWS)
+def panels_of(by_function: Sequence[Deviations], inducing: int) -> list[Panel]:
+    """:param by_function: the deviations of each function."""
     return [
-        Panel(j, stack)
-        for j, sites in enumerate(by_function)
-        for _, stack in sites.stacks(points, chosen[j] if chosen else range(len(sites.known)))
+        Panel(function, Stack.of([deviations.witnesses[k] for k in group], deviations.usual))
+        for function, deviations in enumerate(by_function)
+        for group in alike_in_size(
+            [w.site for w in deviations.witnesses],
+            max(block_length(inducing) // 4, policy.SITE_ROWS),
+        )
     ]
 
 
 @dataclass(frozen=True, eq=False)
 class Solved:
     q: Posterior
-    # The bound at that `q`, without the sites' `c`. For one latent it is the marginal likelihood.
     value: float
+    # By slot, and by each function's `Spread` under the key `SPREAD`.
     gradients: Gradients
 
 
-def solve_mixed(prior: Prior, panels: Sequence[Panel], gradient: bool = False) -> Solved:
+def solve_deviating(
+    prior: Prior, panels: Sequence[Panel], spreads: Array | None, gradient: bool = False
+) -> Solved:
+    """:param spreads: `[J, ·]`. With None, the sites see the span of `Z*` and nothing else."""
     width = prior.size * len(prior.Z) if gradient else 1 << 30  # one pass need keep nothing
-    passes = Passes(lambda panel: _View(prior, panel), panels, width // 4)
+    passes = Passes(lambda panel: _View(prior, panel, spreads), panels, width // 4)
     misfits: list[float] = []
 
     def statistics() -> Iterator[Statistics]:
@@ -92,25 +98,32 @@ def solve_mixed(prior: Prior, panels: Sequence[Panel], gradient: bool = False) -
 class _View:
     """A panel at given hyperparameters. By latent: `V = L⁻¹ K_*Z` as `[K, m, M]`, and `R̃ V`."""
 
-    def __init__(self, prior: Prior, panel: Panel) -> None:
-        self.prior, self.panel = prior, panel
+    def __init__(self, prior: Prior, panel: Panel, spreads: Array | None) -> None:
+        self.prior, self.panel, self.spreads = prior, panel, spreads
         shared, stack = Conditional.of(prior).function(panel.function), panel.stack
         self.latents, self.loadings = prior.latents_of([panel.function]), shared.loadings
         self.V, self.left, self._pulls = [], [], []
-        deviation = prior.structure.deviations[panel.function]
-        (local,), self._pull_deviation = deviation.within(prior.values, stack.Z[None])
-        local += shared.deviation.regional_weight * panel.regional
+        noise = np.zeros((*stack.Z.shape[:2], stack.Z.shape[1]))
         for i, loading in zip(self.latents, self.loadings):
             kernel = prior.structure.covariances[i]
             between, pull = kernel.between(prior.values, prior.Z[i], panel.points)
             V = (between[0].T @ prior.whiteners[i][0].T).reshape(*stack.Z.shape[:2], -1)
             self.V.append(V)
-            (K,), pull_within = kernel.within(prior.values, stack.Z[None])
-            self.left.append(K - V @ T(V))
-            diagonal(self.left[-1])[:] += NUGGET * diagonal(K)
-            local += loading**2 * self.left[-1]
-            self._pulls.append((pull, pull_within))
-        self.site, self.log_scale = whitened(shared, stack, local)
+            if spreads is not None:
+                (K,), pull_within = kernel.within(prior.values, stack.Z[None])
+                self.left.append(K - V @ T(V))
+                diagonal(self.left[-1])[:] += NUGGET * diagonal(K)
+                noise += loading**2 * self.left[-1]
+                self._pulls.append((pull, pull_within))
+        if spreads is not None:
+            self.spread = spread = Spread.of(spreads[panel.function])
+            self.rates = rough_rates(stack.kernel, spread)
+            self.gaps = np.sqrt(squared_gaps(NUMPY, self.rates, stack.Z, stack.Z))
+            self.rough = stack.variance[:, None, None] * np.exp(-self.gaps)
+            noise += (
+                spread.offset + spread.smooth * panel.own_covariance + spread.rough * self.rough
+            )
+        self.site, self.log_scale = whitened(shared, stack, noise)
         self.A = [self.site.R @ V for V in self.V]
 
     def statistics(self) -> tuple[float, Statistics]:
@@ -133,32 +146,45 @@ class _View:
             (part.reshape(-1, prior.size) @ covariances[i]).reshape(part.shape)
             for i, part in zip(self.latents, pulled)
         ]
-        by_local = alpha * T(alpha) - T(R) @ R
+        by_noise = alpha * T(alpha) - T(R) @ R
         for w, left, right in zip(W, doubted, pulled):
-            by_local += w * w * (left @ T(right))
-        by_local *= 0.5
+            by_noise += w * w * (left @ T(right))
+        by_noise *= 0.5
 
         function = self.panel.function
         gradients = structure.mean(prior.values, self.panel.points, [function])[1](
             alpha.reshape(1, 1, -1)
         )
-        gradients |= self._pull_deviation(by_local[None])
-        regional = structure.regional_weights[function]
-        gradients[regional] = np.array([np.vdot(by_local, self.panel.regional)])
+        gradients[SPREAD] = self._by_spread(by_noise)
         by_W = np.zeros_like(prior.W)
         for a, (i, w, V) in enumerate(zip(self.latents, W, self.V)):
-            by_V = w * alpha * means[i] - w * w * (doubted[a] + 2 * by_local @ V)
+            by_V = w * alpha * means[i] - w * w * (doubted[a] + 2 * by_noise @ V)
             by_V, flat = by_V.reshape(-1, prior.size), V.reshape(-1, prior.size)
             pull, pull_within = self._pulls[a]
             by_slot = pull((prior.whiteners[i][0].T @ by_V.T)[None])
             by_slot[structure.inducing[i]] = by_slot.pop(INPUT)
             by_slot[f"{INPUT} {i}"] = by_V.T @ flat
             accumulate(gradients, by_slot)
-            accumulate(gradients, pull_within(w * w * by_local[None]))
+            accumulate(gradients, pull_within(w * w * by_noise[None]))
             if structure.mixing is not None:
                 by_W[0, function, i] = alpha.ravel() @ flat @ means[i] + w * (
-                    2 * np.vdot(by_local, self.left[a]) - np.vdot(doubted[a], V)
+                    2 * np.vdot(by_noise, self.left[a]) - np.vdot(doubted[a], V)
                 )
         if structure.mixing is not None:
             gradients[structure.mixing] = by_W
         return gradients
+
+    def _by_spread(self, by_noise: Array) -> Array:
+        assert self.spreads is not None
+        Z, by_rough = self.panel.stack.Z, by_noise * self.rough
+        slopes = np.where(self.gaps > 1e-6, by_rough / self.gaps, 0)
+        z = (Z - Z[:, :1]) * self.rates[:, None]
+        by_rates = 2 * np.sum(z * (slopes.sum(2)[..., None] * z - slopes @ z), (0, 1))
+        gradient = np.zeros_like(self.spreads)
+        gradient[self.panel.function] = [
+            by_noise.sum(),
+            np.vdot(by_noise, self.panel.own_covariance),
+            by_rough.sum(),
+            *self.spread.rough * by_rates / self.spread.stretch,
+        ]
+        return gradient

@@ -1,26 +1,21 @@
-"""The mixed model's prediction in TensorFlow: for gradients, full covariances and export.
+"""The prediction under deviations in TensorFlow: for gradients, full covariances and export.
 
 Nothing is cached. Each site that a batch of rows needs is conditioned afresh, so the result follows
 the parameters, and a SavedModel holds no more than the sites.
 """
 
-from collections.abc import Callable, Hashable
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from .. import policy
-from ..aliases import Array
-from ..blueprints.internals import Trackable
-from ..blueprints.variables import Held
 from ..core.conditional import SharedFunction
-from ..core.neighbours import Neighbourhood, Shares, shares_in_tensorflow
-from ..numerics.threads import computing
-from .formulas import at_site, condition
+from ..core.neighbours import Neighbourhood, shares_in_tensorflow
+from .formulas import at_new_site, at_site, condition, interpolator
 from .model import Deviations
-from .stack import Stack
+from .witness import Stack, site_terms
 
 
 class MixtureMoments(NamedTuple):
@@ -39,16 +34,6 @@ class Pairs(NamedTuple):
     row: tf.Tensor
     weight: tf.Tensor
     rows: tf.Tensor
-
-    @classmethod
-    def of(cls, shares: Shares) -> "Pairs":
-        rows, cells = tf.shape(shares.weight, tf.int64)[0], tf.where(shares.weight > 0)
-        keys = tf.gather_nd(shares.site, cells) * rows + cells[:, 0]
-        pairs, weights = tf.unique(tf.sort(keys)).y, tf.gather_nd(shares.weight, cells)
-        weights = tf.math.unsorted_segment_sum(
-            weights, tf.searchsorted(pairs, keys), tf.size(pairs)
-        )
-        return cls(pairs // rows, pairs % rows, weights, rows)
 
     def total(self, by_pair: tf.Tensor) -> tf.Tensor:
         return tf.math.unsorted_segment_sum(self.weight[:, None] * by_pair, self.row, self.rows)
@@ -79,51 +64,59 @@ class Pairs(NamedTuple):
 
         shape = [None, columns.shape[1]]
         kept = tf.TensorArray(tf.float64, count + 1, infer_shape=False, element_shape=shape)
-        start = 0, tf.zeros_like(variance), kept.write(count, columns[:0])  # there may be no row
+        start = 0, tf.zeros_like(variance), kept.write(count, columns[:0])  # there may be no site
         _, total, kept = tf.while_loop(lambda i, *_: i < count, step, start)
         return total, kept.concat()
 
 
-class SiteTensors(Trackable):
-    """Each function's `Deviations`, and the arrays that graphs need of them."""
+class SiteTensors:
+    """One function's sites as constants, end to end, as they differ in size."""
 
-    def __init__(self, deviations: tuple[Deviations, ...], live: bool = False) -> None:
-        """:param live: whether graphs read variables, which follow `assign`, and not constants."""
-        self.deviations, self.live = deviations, live
-        self._made: dict[Hashable, tuple[Callable[[], object], Any]] = {}
+    def __init__(self, deviations: Deviations) -> None:
+        self.deviations, self.count = deviations, len(deviations.witnesses)
+
+    @cached_property
+    def _arrays(
+        self,
+    ) -> tuple[list[tuple[tf.Tensor, tf.Tensor]], list[tf.Tensor], tuple[tf.Tensor, ...]]:
+        witnesses = self.deviations.witnesses
+        sites = [witness.weighed for witness in witnesses]
+        ragged = [[s.Z for s in sites], [s.R.ravel() for s in sites], [s.y for s in sites]]
+        flat = [(np.concatenate(parts), np.cumsum([0, *map(len, parts)])) for parts in ragged]
+        terms = zip(*(site_terms(witness, self.deviations.usual) for witness in witnesses))
+        near = tuple(self.deviations.near) if self.count > 1 else ()
+        with tf.init_scope():
+            return tf.nest.map_structure(tf.constant, (flat, [*map(np.array, terms)], near))
+
+    def stack(self, k: tf.Tensor) -> Stack:
+        flat, terms, _ = self._arrays
+        Z, R, y = (whole[ends[k] : ends[k + 1]] for whole, ends in flat)
+        R = tf.reshape(R, [tf.shape(y)[0], tf.shape(Z)[0]])
+        return Stack(Z, R, y, tf.zeros_like(Z[:, 0]), *(term[k] for term in terms))
+
+    def pairs(self, X: tf.Tensor) -> Pairs:
+        rows = tf.shape(X, tf.int64)[0]
+        if self.count == 1:
+            return Pairs(tf.zeros([rows], tf.int64), tf.range(rows), tf.ones_like(X[:, 0]), rows)
+        shares = shares_in_tensorflow(Neighbourhood(*self._arrays[2]), X)
+        cells = tf.where(shares.weight > 0)
+        keys = tf.cast(tf.gather_nd(shares.owner, cells), tf.int64) * rows + cells[:, 0]
+        pairs, weights = tf.unique(tf.sort(keys)).y, tf.gather_nd(shares.weight, cells)
+        weights = tf.math.unsorted_segment_sum(
+            weights, tf.searchsorted(pairs, keys), tf.size(pairs)
+        )
+        return Pairs(pairs // rows, pairs % rows, weights, rows)
+
+
+class DeviatingSites:
+    """Each function's `SiteTensors`. Being no list, it keeps them out of TensorFlow's tracking."""
+
+    def __init__(self, deviations: tuple[Deviations, ...]) -> None:
+        self.deviations = deviations
+        self.each = [SiteTensors(of_function) for of_function in deviations]
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return SiteTensors, (self.deviations, self.live)
-
-    def assign(self, deviations: tuple[Deviations, ...]) -> None:
-        self.deviations = deviations
-        for make, held in self._made.values():
-            tf.nest.map_structure(Held.assign, held, make())
-
-    def tensors(self, key: Hashable, make: Callable[[], object], resizable: bool = False) -> Any:
-        """The nest of arrays that `make` gives. It is called once, and again by each `assign`."""
-        if key not in self._made:
-            with tf.init_scope(), computing():
-                hold = partial(Held, resizable=resizable) if self.live else tf.constant
-                self._made[key] = make, tf.nest.map_structure(hold, make())
-        return tf.nest.map_structure(tf.convert_to_tensor, self._made[key][1])
-
-    def end_to_end(self, function: int) -> tuple[list[tuple[tf.Tensor, tf.Tensor]], Neighbourhood]:
-        """Each field of a `Stack` as one vector for all sites, with where each starts in it."""
-
-        def make() -> tuple[list[tuple[Array, Array]], Neighbourhood]:
-            sites, parts = self.deviations[function], {}
-            for positions, stack in sites.stacks(policy.SITE_ROWS, range(len(sites.witnesses))):
-                for place, k in enumerate(positions):
-                    parts[k] = [np.ravel(array[place]) for array in stack]
-            fields = zip(*(parts[k] for k in sorted(parts)))
-            return [(np.concatenate(f), np.cumsum([0, *map(len, f)])) for f in fields], sites.near
-
-        return self.tensors(function, make, resizable=True)
-
-    def _trackable_children(self, save_type: str = "checkpoint", **_: object) -> dict[str, object]:
-        held = tf.nest.flatten([held for _, held in self._made.values()])
-        return {str(i): one for i, one in enumerate(held) if save_type != "checkpoint"}
+        return DeviatingSites, (self.deviations,)
 
 
 def mixture_moments(
@@ -133,30 +126,44 @@ def mixture_moments(
 
     Two rows' errors share the inducing values, and of the rest the root of each site's two weights.
     """
-    fields, near = sites.end_to_end(shared.index)
-    features, pairs = shared.features(X), Pairs.of(shares_in_tensorflow(near, X))
+    features = shared.features(X)
+    mean = tf.linalg.matvec(features, shared.weights)
+    new, doubt = at_new_site(shared, sites.deviations, X, features, full), shared.doubt(features)
 
     def square(errors: tf.Tensor) -> tf.Tensor:
         return tf.matmul(errors, errors, transpose_b=True) if full else tf.reduce_sum(errors**2, 1)
 
-    def predict(k: tf.Tensor, span: slice) -> tuple[tf.Tensor, tf.Tensor]:
-        flat = Stack(*(whole[starts[k] : starts[k + 1]] for whole, starts in fields))
-        inputs = near.points.shape[1]
-        size = tf.size(flat.Z) // inputs
-        shapes = [size, inputs], [-1, size], [-1], [5], [], [inputs], [], [], [], [size, size]
-        stack = Stack(*map(tf.reshape, flat, [*shapes, shapes[0], shapes[0]]))
-        rows = (tf.gather(part, pairs.row[span]) for part in (X, features))
-        shift, own, local, *_ = at_site(shared, condition(shared, stack), *rows, full)
-        # A site's mean is one more column of error, as it varies from one site to the next.
-        mean = shift + tf.linalg.matvec(own, shared.weights)
-        return local, tf.concat([mean[:, None], shared.doubt(own)], 1)
+    if not sites.count:
+        return MixtureMoments(mean, new + square(doubt), doubt)
+    pairs, spread = sites.pairs(X), sites.deviations.spread
+    # A site's shift is one more column of error, as it varies from one site to the next.
+    new_errors = tf.pad(doubt, [[0, 0], [1, 0]])
 
-    nothing, columns = square(X[:, :0]), tf.pad(features, [[0, 0], [1, 0]])
-    local, errors = pairs.sum(predict, nothing, columns)
-    common = pairs.total(errors)
+    def predict(site: tf.Tensor, span: slice) -> tuple[tf.Tensor, tf.Tensor]:
+        stack, rows = sites.stack(site), pairs.row[span]
+        fixed = condition(shared, spread, stack), interpolator(shared, stack)
+        prediction = at_site(
+            shared, spread, *fixed, tf.gather(X, rows), tf.gather(features, rows), full
+        )
+        root = tf.sqrt(prediction.support)[:, None]
+        columns = (
+            prediction.support[:, None],
+            prediction.shift[:, None],
+            shared.doubt(prediction.features),
+        )
+        return prediction.local * square(root), tf.concat(columns, 1)
+
+    local, columns = pairs.sum(predict, new, tf.pad(new_errors, [[0, 0], [1, 0]]))
+    support, errors = columns[:, :1], columns[:, 1:]
+    seen = pairs.total(tf.ones_like(support)) + 1e-100
+    scale, unseen = seen / (pairs.total(support) + 1e-100), tf.maximum(1 - seen, 0)
+    local *= square(tf.sqrt(scale))
+    pairs = pairs._replace(weight=pairs.weight * (support * tf.gather(scale, pairs.row))[:, 0])
+    common = pairs.total(errors) + unseen * new_errors
     errors -= tf.gather(common, pairs.row)
     if full:
-        local += pairs.sum(lambda _, span: (square(errors[span]), errors[:0]), nothing, errors)[0]
+        local += pairs.sum(lambda _, span: (square(errors[span]), errors[:0]), new, errors)[0]
     else:
         local += pairs.total(square(errors)[:, None])[:, 0]
-    return MixtureMoments(common[:, 0], local + square(common[:, 1:]), common[:, 1:])
+    local += square(tf.sqrt(unseen + 1e-300)) * (new + square(new_errors - common))
+    return MixtureMoments(mean + common[:, 0], local + square(common[:, 1:]), common[:, 1:])

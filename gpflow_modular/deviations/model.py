@@ -1,35 +1,52 @@
-"""The sites of one function of a mixed model, and which of them a row comes from."""
+"""The deviations of a trained meta-GP: how large they are, and the sites that show them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from ..aliases import Array
 from ..core.neighbours import Neighbourhood
-from ..core.site import Site, alike_in_size
-from .stack import Stack
-from .witness import Weighing, Witness, usual_kernel
+from .witness import OwnKernel, Witness, neighbourhood, usual_kernel
+
+
+class Spread(NamedTuple):
+    """`h_k ~ GP(0, offset + smooth · k_k(x, x′) + rough · m_k(x / stretch, x′ / stretch))`.
+
+    `k_k` is module `k`'s own kernel, and `m_k` a Matérn-½ look-alike of it.
+    """
+
+    offset: float
+    smooth: float
+    rough: float
+    stretch: Array
+
+    @classmethod
+    def of(cls, vector: Array) -> "Spread":
+        return cls(vector[0], vector[1], vector[2], vector[3:])
 
 
 @dataclass(frozen=True, eq=False)
 class Deviations:
-    # Weighed. The last is a new site, which has no evidence and is like the others on average.
+    """Those of one function."""
+
+    # The fields of `Spread`, end to end.
+    vector: Array
+    # The sites that a row may come from, and what holds for a new one.
     witnesses: tuple[Witness, ...]
-    # The position of the site that rows come from, where their inputs point to no other.
-    fallback: int = -1
+    usual: OwnKernel
+    blur: float
 
     @classmethod
-    def of(cls, witnesses: Sequence[Witness], inputs: int, fallback: int = -1) -> "Deviations":
-        rows = np.array([witness.rows for witness in witnesses], float)
-        weighings = np.reshape([witness.weighing for witness in witnesses], (-1, len(Weighing())))
-        usual = Weighing(*rows @ weighings / max(rows.sum(), 1))
-        Z = witnesses[0].site.Z[:1] if witnesses else np.zeros((1, inputs))
-        nothing = Site(Z, np.zeros((1, 1)), np.zeros(1))
-        new = Witness("", nothing, 0, usual_kernel(witnesses, inputs), weighing=usual)
-        return cls((*witnesses, new), fallback)
+    def of(cls, vector: Array, witnesses: Sequence[Witness]) -> "Deviations":
+        if not witnesses:  # a function that nothing speaks of has no sites to differ
+            return cls(0 * vector + 1e-300, (), OwnKernel(np.zeros(5), 0.0, 0 * vector[3:]), 0.0)
+        rows = [witness.rows for witness in witnesses]
+        blur = np.average([witness.blur for witness in witnesses], weights=rows)
+        return cls(vector, tuple(witnesses), usual_kernel(witnesses), float(blur))
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Deviations":
         return self
@@ -38,35 +55,17 @@ class Deviations:
         return Deviations, tuple(getattr(self, field.name) for field in fields(self))  # no caches
 
     @property
-    def known(self) -> tuple[Witness, ...]:
-        """All but the new site."""
-        return self.witnesses[:-1]
-
-    @cached_property
-    def noise(self) -> Array:
-        """Each site's mean noise variance, where its targets are Gaussian."""
-        return np.array([witness.weighing.noise for witness in self.witnesses])
-
-    @property
-    def gain_in_constant(self) -> float:
-        """What their weights add to the sites' `c`."""
-        return sum(witness.gain_in_constant for witness in self.known)
-
-    def stacks(self, points: int, among: Sequence[int]) -> list[tuple[list[int], Stack]]:
-        """Some of the sites, in stacks of about so many points, each with its sites' positions."""
-        groups = alike_in_size([self.witnesses[k].site for k in among], points)
-        positions = [[among[i] for i in group] for group in groups]
-        return [(group, Stack.of([self.witnesses[k] for k in group])) for group in positions]
-
-    def among(self, kept: Iterable[bool]) -> "Deviations":
-        """For rows that come from some of the sites, or from a new one if none is kept."""
-        known = tuple(compress(self.known, kept))
-        return Deviations((*known, self.witnesses[-1]), 0 if len(known) < 2 else -1)
+    def spread(self) -> Spread:
+        return Spread.of(self.vector)
 
     @cached_property
     def near(self) -> Neighbourhood:
-        witnesses = self.known or self.witnesses
-        Z = [witness.site.Z for witness in witnesses]
-        mass = np.concatenate([max(w.rows, 1) * w.site.shares for w in witnesses])
-        noise = np.concatenate([witness.relative_noise for witness in witnesses])
-        return Neighbourhood.of(Z, mass, noise, self.fallback % len(self.witnesses))
+        noise = [
+            None if witness.noise is None else witness.noise - witness.blur
+            for witness in self.witnesses
+        ]
+        return neighbourhood(self.witnesses, noise)
+
+    def among(self, kept: Iterable[bool]) -> "Deviations":
+        """For rows that come from some of the sites, or from a new one if none is kept."""
+        return replace(self, witnesses=tuple(compress(self.witnesses, kept)))

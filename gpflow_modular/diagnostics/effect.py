@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import TypeAlias
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,20 +12,15 @@ from .. import policy
 from ..aliases import Array, Inputs
 from ..core.conditional import SharedFunction
 from ..data.columns import ColumnKey, Columns
-from ..data.inputs import read_cells
+from ..data.inputs import read_cells, spread, standardise
 from ..data.tables import Table
-from ..deviations.formulas import at_site, condition
-from ..deviations.model import Deviations
-from ..deviations.stack import Stack
+from ..deviations.bound import panels_of
+from ..deviations.formulas import Conditioned, condition
 from ..errors import ArgumentError, DataError, check_level, listing
+from ..numerics.linalg import T
 from ..numerics.ops import NUMPY
-from ..numerics.threads import computing
 from ..prediction.gaps import Gaps
 from ..prediction.snapshot import Snapshot
-from .heterogeneity import RandomEffect, Target
-
-# One site, as each function has it.
-Site: TypeAlias = Sequence[Deviations]
 
 
 class Contrast:
@@ -62,60 +57,66 @@ class Contrast:
             )
         return cell
 
-    def between(
-        self, pairs: Sequence[tuple[float | None, float]], level: float, sites: Sequence[Site] = ()
-    ) -> Array:
-        """The estimate, its sd and its interval, `[contrasts, J, 4]`.
-
-        :param pairs: each contrast's cells, before and after. None is each row's own.
-        :param sites: each is a contrast of the one pair, in place of the shared function's.
-        """
-        snapshot, found = self.snapshot, []
-        ends = [[self._inputs(cell) for cell in pair] for pair in pairs]
-        for j, shared in enumerate(snapshot.conditional.functions):
-            known = snapshot.deviations[j].known if snapshot.deviations else ()
-            if len(known) > 1:
-                inputs = snapshot.columns.inputs_of(self.position)
-                inputs = [i for i in inputs if snapshot.columns.inputs[i].holds != "empty"]
-                random = RandomEffect(snapshot, j, inputs)
-                targets = _targets(
-                    random, ends, [site[j] for site in sites], snapshot.deviations[j]
-                )
-                posterior = random.posterior(targets)
-            else:  # the sites are taken to be alike, so `q` says all
-                means, features, left = map(np.array, zip(*(_average(shared, *X) for X in ends)))
-                moments = (
-                    means + features @ shared.weights,
-                    left + np.sum(shared.doubt(features) ** 2, 1),
-                )
-                posterior = np.ones(1), *(np.resize(m, (1, len(sites) or len(m))) for m in moments)
-            table = _summary(*posterior, level)
-            # An input that was the same at every point of every site shows no effect.
-            constant = (
-                np.ptp(np.concatenate([w.site.Z for w in known] or [np.nan * ends[0][0]]), axis=0)
-                == 0
-            )
-            unknown = [(constant & (before != after).any(0)).any() for before, after in ends]
-            table[np.resize(unknown, len(table))] = np.nan, np.inf, -np.inf, np.inf
-            found.append(table)
-        return np.stack(found, 1)
+    def between(self, before: float | None, after: float, level: float) -> Array:
+        """For each function the estimate, its sd and its interval. None is each row's value."""
+        ends = [self._inputs(before), self._inputs(after)]
+        found = []
+        for j, shared in enumerate(self.snapshot.conditional.functions):
+            (m0, f0), (m1, f1) = (_averages(shared, X) for X in ends)
+            variance = np.sum(shared.doubt(f1 - f0) ** 2) + _remainder(shared, *ends)
+            estimate, sd = m1 - m0 + (f1 - f0) @ shared.weights, np.sqrt(variance)
+            half = sd * special.stdtrit(self._freedom(j, f1 - f0, variance), (1 + level) / 2)
+            found.append([estimate, sd, estimate - half, estimate + half])
+        return np.array(found)
 
     def _inputs(self, cell: float | None) -> Array:
         cells = self.cells.copy()
         cells[:, self.position] = cells[:, self.position] if cell is None else cell
         return Gaps(NUMPY, self.snapshot.gp.Z).filled(self.snapshot.columns.encode(cells))
 
+    def _freedom(self, function: int, contrast: Array, variance: float) -> float:
+        """Satterthwaite's degrees of freedom.
 
-@computing()
+        How far sites differ is known from the sites alone, so the part of the variance that comes
+        from their deviations has only as many as they leave.
+        """
+        if not self.snapshot.deviations or len(self.snapshot.deviations[function].witnesses) < 2:
+            return np.inf
+        shared = self.snapshot.conditional.function(function)
+        weights = shared.doubt(shared.doubt(contrast))
+        offset = self.snapshot.deviations[function].spread.offset
+        by_site = []
+        for site in self._conditioned[function]:
+            # The estimate's slope on each site's function at its points.
+            pull = T(site.stack.R) @ (site.stack.R @ site.features @ weights)[..., None]
+            by_site.append((T(pull) @ (site.local + offset) @ pull).ravel())
+        from_sites = np.concatenate(by_site).sum()
+        return (
+            self._spare_sites(function) * (variance / (from_sites + 1e-300 + 1e-9 * variance)) ** 2
+        )
+
+    def _spare_sites(self, function: int) -> int:
+        """The sites, less one for their level and one for each trait that tells them apart."""
+        sites = [witness.site for witness in self.snapshot.deviations[function].witnesses]
+        traits = np.array([site.Z[0] for site in sites])[
+            :, ~np.any([site.varies for site in sites], 0)
+        ]
+        traits = standardise(traits, traits[0], spread(traits))
+        return max(len(sites) - 1 - (np.linalg.matrix_rank(traits) if traits.size else 0), 1)
+
+    @cached_property
+    def _conditioned(self) -> list[list[Conditioned]]:
+        functions, deviations = self.snapshot.conditional.functions, self.snapshot.deviations
+        panels = panels_of(deviations, len(self.snapshot.gp.Z))
+        return [
+            [condition(shared, deviations[j].spread, p.stack) for p in panels if p.function == j]
+            for j, shared in enumerate(functions)
+        ]
+
+
 def effect(
-    snapshot: Snapshot,
-    X: Inputs,
-    column: ColumnKey,
-    values: Sequence[object],
-    level: float,
-    sites: Sequence[Site] = (),
+    snapshot: Snapshot, X: Inputs, column: ColumnKey, values: Sequence[object], level: float
 ) -> pd.DataFrame:
-    """A row for each function, and that for each of the `sites` if there are any."""
     check_level(level)
     if isinstance(values, str) or not isinstance(values, Collection) or len(values) != 2:
         raise ArgumentError(
@@ -123,73 +124,24 @@ def effect(
         )
     contrast = Contrast(snapshot, X, column)
     before, after = map(contrast.code, values)
-    rows = contrast.between([(before, after)], level, sites)
-    index = snapshot.function_names * len(rows)
-    return pd.DataFrame(rows.reshape(-1, 4), index, ["estimate", "sd", "lower", "upper"])
+    rows = contrast.between(before, after, level)
+    return pd.DataFrame(rows, snapshot.function_names, ["estimate", "sd", "lower", "upper"])
 
 
-def _sampled(before: Array, after: Array, most: int) -> tuple[Array, Array]:
-    """At most so many rows of each end, and the weights that give their mean difference."""
-    rows = np.linspace(0, len(before) - 1, min(len(before), most)).astype(int)
-    return np.concatenate([before[rows], after[rows]]), np.repeat([-1, 1], len(rows)) / len(rows)
+def _averages(shared: SharedFunction, X: Array) -> tuple[float, Array]:
+    """The mean function and the features, over the rows."""
+    chunks = np.array_split(X, -(-len(X) // policy.QUADRATURE_ROWS))
+    return shared.mean(X).mean(), np.sum(
+        [shared.features(chunk).sum(0) for chunk in chunks], 0
+    ) / len(X)
 
 
-def _average(shared: SharedFunction, before: Array, after: Array) -> tuple[float, Array, float]:
-    """The shared function's contrast as `mean + features · v + N(0, variance)`."""
-    chunks = np.array_split(np.arange(len(after)), -(-len(after) // policy.QUADRATURE_ROWS))
-    features = sum((shared.features(after[c]) - shared.features(before[c])).sum(0) for c in chunks)
-    X, signs = _sampled(before, after, policy.EFFECT_ROWS)
-    represented = signs @ shared.features(X)
-    left = max(signs @ shared.covariance(X, X) @ signs - represented @ represented, 0.0)
-    return np.mean(shared.mean(after) - shared.mean(before)), features / len(after), left
-
-
-def _targets(
-    random: RandomEffect,
-    ends: Sequence[Sequence[Array]],
-    sites: Sequence[Deviations],
-    everyone: Deviations,
-) -> list[Target]:
-    """The shared function's contrasts, or else the first of those at each of the sites."""
-    shared, targets = random.shared, []
-    averages = [_average(shared, *pair) for pair in ends]
-    if not sites:
-        nowhere = condition(shared, Stack.of(everyone.witnesses[-1:]))
-        return [Target(*one, 0 * random.basis(ends[0][0])[0], nowhere) for one in averages]
-    (mean, features, _), (X, signs) = averages[0], _sampled(*ends[0], policy.SITE_EFFECT_ROWS)
-    sampled, loadings = (
-        shared.features(X),
-        np.diff([random.basis(x).mean(0) for x in ends[0]], axis=0)[0],
+def _remainder(shared: SharedFunction, before: Array, after: Array) -> float:
+    """The variance of the part of the contrast that `Z*` cannot represent."""
+    rows = np.linspace(0, len(before) - 1, min(len(before), policy.EFFECT_ROWS)).astype(int)
+    X, signs = (
+        np.concatenate([before[rows], after[rows]]),
+        np.repeat([-1, 1], len(rows)) / len(rows),
     )
-    for own in sites:
-        if own.known[1:]:
-            raise ArgumentError(
-                f"That module holds the sites {listing(w.name for w in own.known)}. Name one."
-            )
-        site = condition(shared, Stack.of(own.witnesses[:1]))
-        at = at_site(shared, site, X[None], sampled[None], full=True)
-        # The random effect is added to the site's function, as the shared one is.
-        change = (at.direct[0] - 1) * random.basis(X) + at.weights[0] @ random.basis(site.stack.Z)[
-            0
-        ]
-        own_features = features + signs @ (at.features[0] - sampled)
-        variance = max(signs @ at.local[0] @ signs, 0.0)
-        targets.append(
-            Target(
-                mean + signs @ at.shift[0], own_features, variance, loadings + signs @ change, site
-            )
-        )
-    return targets
-
-
-def _summary(weights: Array, means: Array, variances: Array, level: float) -> Array:
-    """The mean, sd and central interval `[T, 4]` of mixtures of normals `[G, T]`."""
-    mean, sds, tails = weights @ means, np.sqrt(variances), np.array([[1 - level], [1 + level]]) / 2
-    sd = np.sqrt(weights @ (variances + (means - mean) ** 2))
-    # By Chebyshev's inequality each end is within these, and bisection then finds it.
-    low, high = (mean + sign * sd / np.sqrt(tails[0]) + 0 * tails for sign in (-1, 1))
-    for _ in range(60):
-        middle = (low + high) / 2
-        below = weights @ special.ndtr((middle[:, None] - means) / sds) < tails
-        low, high = np.where(below, middle, low), np.where(below, high, middle)
-    return np.column_stack([mean, sd, *low])
+    represented = signs @ shared.features(X)
+    return max(signs @ shared.covariance(X, X) @ signs - represented @ represented, 0.0)

@@ -1,7 +1,7 @@
 """What each module adds to a meta-GP, and whether it agrees with the others. No data is needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,9 @@ from ..core.conditional import Conditional
 from ..core.site import Site
 from ..data.inputs import spread
 from ..deviations.formulas import condition
-from ..deviations.stack import Stack
-from ..deviations.witness import Witness
+from ..deviations.witness import Stack, Witness
 from ..evidence.evidence import Evidence
-from ..fitting.meta.weighing import unresolved_shares
+from ..fitting.meta.levels import unresolved_shares
 from ..numerics.linalg import T, cholesky, diagonal, invert_lower
 from ..numerics.threads import each
 from ..prediction.snapshot import Snapshot
@@ -40,12 +39,10 @@ class _Seen:
 
 def report(snapshot: Snapshot, evidence: Evidence) -> pd.DataFrame:
     by_name: dict[tuple[str, str], Testimony] = {}
-    weighed = [iter(function.known) for function in snapshot.deviations]
     for name, output in zip(snapshot.outputs, snapshot.structure.outputs):
         for member in evidence.members.get(name, []):
             for function, witnesses in enumerate(member.witnesses, output.functions.start):
                 for witness in witnesses:
-                    witness = next(weighed[function]) if weighed else witness
                     by_name.setdefault((member.module.name, witness.name), {})[function] = witness
     sites = _Sites(snapshot, list(by_name.values()))
     information, influence, offset, unrepresented, scores = sites.measure(
@@ -82,7 +79,8 @@ class _Sites:
         self.first_witnesses = [next(iter(site.values())) for site in sites]
         self.size = prior.size * len(prior.Z)
         self.most_variance = [
-            policy.MOST_OWN_VARIANCE * np.median([w.kernel.variance for w in deviations.known] or 0)
+            policy.MOST_OWN_VARIANCE
+            * np.median([w.kernel.variance for w in deviations.witnesses] or 0)
             for deviations in snapshot.deviations
         ]
         alike: dict[tuple[tuple[int, int], ...], list[int]] = {}
@@ -220,19 +218,13 @@ class _Sites:
         if not self.snapshot.deviations:
             residual = y - (R @ shared.mean(Z)[..., None])[..., 0]
             return R, residual, features, K - features @ T(features), variances
-        stack = Stack.of([self._restrained(witness, function) for witness in witnesses])
-        site = condition(shared, stack)
-        return (
-            site.stack.R,
-            site.stack.y,
-            features,
-            site.local,
-            variances,
+        deviations = self.snapshot.deviations[function]
+        stack = Stack.of(witnesses, deviations.usual)
+        stack = stack._replace(
+            variance=np.minimum(stack.variance * stack.own_share, self.most_variance[function])
         )
-
-    def _restrained(self, witness: Witness, function: int) -> Witness:
-        variance = min(witness.kernel.variance, self.most_variance[function])
-        return replace(witness, kernel=witness.kernel._replace(variance=variance))
+        site = condition(shared, deviations.spread, stack)
+        return site.stack.R, site.stack.y, features, site.local, variances
 
     def _strays(self, group: list[int]) -> Array:
         """Whether the meta-GP's kernel lets `f` stray far between a site's own points."""

@@ -4,29 +4,28 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 from gpflow.likelihoods import Likelihood
 
+from ..aliases import Array
 from ..blueprints.describe import describe
 from ..core.blocks import SiteBlock, block_length
 from ..core.site import Site
 from ..core.structure import Structure
 from ..data.align import Alignment, Holder, joint_columns
-from ..data.columns import ColumnKey, Columns
+from ..data.columns import Columns
 from ..data.dataset import DEFAULT_OUTPUT
-from ..deviations.witness import Witness
+from ..deviations.witness import Level, Witness
 from ..errors import ArgumentError, DuplicateEvidenceError, IncompatibleModulesError, listing
 from ..likelihoods.stock import describe_meaning, family_of
-from ..numerics.linalg import padded_size
 from ..privacy.risks import Risk
 from .member import Member
 from .module import FrozenModule
 from .private import pooled
 from .restate import Scales, pooled_scales, restated, scale_of
 
-Made = TypeVar("Made")
 Modules: TypeAlias = FrozenModule | Iterable[FrozenModule] | Mapping[str, FrozenModule]
 
 
@@ -58,6 +57,8 @@ class Evidence:
         columns: Columns | None = None,
         scales: Scales | None = None,
     ) -> None:
+        if not modules:
+            raise ArgumentError("modules is empty: a meta-GP needs at least one.")
         self.modules: tuple[FrozenModule, ...] = ()
         self.columns = _columns_of(modules, columns)
         # The members are restated on these, and `modules` are as they were given.
@@ -66,13 +67,14 @@ class Evidence:
         # By identity and by name: the module that holds it, and its name in there.
         self._identities: dict[str, tuple[str, str]] = {}
         self._names: dict[str, str] = {}
+        self._packed: dict[Hashable, tuple[list[SiteBlock], float]] = {}
         self._admit(modules)
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Evidence":
         return self
 
     def __reduce__(self) -> tuple[Callable[..., "Evidence"], tuple[object, ...]]:
-        return Evidence, (self.modules, self.columns, self.scales)
+        return Evidence.restored, (self.modules, self.columns, self.levels(), self.scales)
 
     def plus(self, modules: Sequence[FrozenModule]) -> "Evidence":
         if _alignment(self.columns, columns := _columns_of(modules, self.columns)):
@@ -89,37 +91,18 @@ class Evidence:
         vars(twin).update(vars(self))
         return twin
 
-    def without(self, name: str) -> list[FrozenModule]:
-        """Its other modules."""
+    def minus(self, name: str) -> "Evidence":
         if (holder := self._holder(name)) != name:
             raise ArgumentError(
                 f"Module {name!r} is sealed inside the frozen meta-GP {holder!r}, and cannot be "
                 f"taken out of it. Remove {holder!r}, or merge again from the original modules."
             )
-        return [module for module in self.modules if module.name != name]
-
-    def replaced(
-        self, modules: Sequence[FrozenModule], narrow: bool, keys: Sequence[ColumnKey]
-    ) -> "Evidence":
-        """That of these modules, with its columns and outputs in the order that they have here.
-
-        :param narrow: whether the columns are to be those of the modules alone, or include these.
-        :param keys: the columns that the meta-GP's likelihoods name.
-        """
-        columns = _columns_of(modules, None if narrow or not modules else self.columns)
-        if narrow and self.columns.names and columns.names:
-            columns = columns.beside(keys)
-            order = dict.fromkeys([*self.columns.names, *columns.keys])
-            columns = columns.only(tuple(str(key) for key in order if key in columns.keys))
-        elif narrow:  # arrays keep their columns
-            columns = _columns_of(modules, self.columns)
-        count = len(self.modules)
-        if columns == self.columns and tuple(modules[:count]) == self.modules:
-            return self.plus(modules[count:])
-        return Evidence(modules, columns, self.scales).in_order_of(self)
+        fewer = self.only([module for module in self.modules if module.name != name])
+        fewer._pool()
+        return fewer
 
     def only(self, modules: Sequence[FrozenModule]) -> "Evidence":
-        """Some of its modules, as they are read here."""
+        """Some of its modules, weighed as they are here."""
         fewer, names = Evidence(modules, self.columns, self.scales), {m.name for m in modules}
         fewer.members = {
             output: [member for member in self.members[output] if member.module.name in names]
@@ -145,6 +128,38 @@ class Evidence:
             for witness in member.witnesses[offset]
         ]
 
+    def weighed(self, levels: Mapping[str, Sequence[Level | None]]) -> "Evidence":
+        """With these levels for the witnesses of these outputs."""
+        twin = copy.copy(self)
+        twin.members, twin._packed = dict(self.members), {}
+        for output, of_output in levels.items():
+            if len(of_output) != len(self.witnesses(output)):
+                raise ValueError("its noise levels do not match its sites")
+            remaining = iter(of_output)
+            twin.members[output] = [member.weighed(remaining) for member in self.members[output]]
+        return twin
+
+    def is_weighed(self) -> bool:
+        return any(witness.level for output in self.members for witness in self.witnesses(output))
+
+    def levels(self) -> list[tuple[str, Array]]:
+        """Each output's levels as an array, in which a weight of 0 stands for none."""
+        none = (0.0,) * len(Level._fields)
+        return [(o, np.array([w.level or none for w in self.witnesses(o)])) for o in self.members]
+
+    @classmethod
+    def restored(
+        cls,
+        modules: Sequence[FrozenModule],
+        columns: Columns,
+        levels: Iterable[tuple[str, Array]],
+        scales: Scales | None = None,
+    ) -> "Evidence":
+        by_output = {
+            o: [Level(*row) if row[0] else None for row in table.tolist()] for o, table in levels
+        }
+        return cls(modules, columns, scales).weighed(by_output)
+
     def on_scales_of(self, likelihoods: Mapping[str, Likelihood]) -> "Evidence":
         """The same, with functions that mean what they do to these likelihoods of the outputs."""
         described = {
@@ -164,13 +179,14 @@ class Evidence:
         if not new:
             return self
         scales = {**self.scales, **new}
-        return Evidence(self.modules, self.columns, scales).in_order_of(self)
+        return self.restored(self.modules, self.columns, self.levels(), scales).in_order_of(self)
 
     def in_order_of(self, other: "Evidence") -> "Evidence":
         """The same, with its outputs in the order that `other` has them."""
         twin = copy.copy(self)
-        order = [*other.members, *self.members]
-        twin.members = {output: self.members[output] for output in order if output in self.members}
+        twin.members = {
+            output: self.members[output] for output in other.members if output in self.members
+        }
         return twin
 
     def rows(self) -> int:
@@ -186,18 +202,19 @@ class Evidence:
         self, structure: Structure, outputs: Sequence[str], inducing: int
     ) -> tuple[list[SiteBlock], float]:
         """The sites for a meta-GP with these outputs, and the sum of their `c`."""
-        key = tuple(outputs), structure.functions, block_length(padded_size(inducing))
-        return self.derived(key, lambda: self._pack(structure, outputs, inducing))
-
-    def derived(self, key: Hashable, make: Callable[[], Made]) -> Made:
-        """Something that follows from the modules, and so is worked out once."""
-        if key not in self._derived:
-            self._derived[key] = make()
-        return self._derived[key]
+        key = tuple(outputs), structure.functions, block_length(inducing)
+        if key not in self._packed:
+            self._packed = {key: self._pack(structure, outputs, inducing)}
+        return self._packed[key]
 
     def constant(self) -> float:
         """The sum of the sites' `c`."""
-        return sum(module.constant for module in self.modules)
+        weighing = (
+            witness.gain_in_constant
+            for output in self.members
+            for witness in self.witnesses(output)
+        )
+        return sum(module.constant for module in self.modules) + sum(weighing)
 
     def _pack(
         self, structure: Structure, outputs: Sequence[str], inducing: int
@@ -206,9 +223,9 @@ class Evidence:
         for name, output in zip(outputs, structure.outputs):
             for offset, function in enumerate(range(structure.functions)[output.functions]):
                 joined, residual = _join_alike(
-                    [witness.site for witness in self.witnesses(name, offset)]
+                    [witness.weighed for witness in self.witnesses(name, offset)]
                 )
-                blocks += SiteBlock.pack(function, joined, block_length(padded_size(inducing)))
+                blocks += SiteBlock.pack(function, joined, block_length(inducing))
                 constant -= 0.5 * residual
         return blocks, constant
 
@@ -221,18 +238,13 @@ class Evidence:
                     "output needs one link and the same classes, in the same order."
                 )
 
-    def has(self, name: str) -> bool:
-        return name in self._names
-
     def _holder(self, name: str) -> str:
         if name not in self._names:
-            raise ArgumentError(
-                f"There is no site or module {name!r}; there are {listing(self._names)}."
-            )
+            raise ArgumentError(f"There is no module {name!r}; there are {listing(self._names)}.")
         return self._names[name]
 
     def _admit(self, modules: Sequence[FrozenModule]) -> None:
-        self._derived: dict[Hashable, Any] = {}
+        self._packed = {}
         self.scales = {**pooled_scales(modules), **self.scales}
         for module in (restated(given, self.scales) for given in modules):
             self._claim(module)
@@ -290,8 +302,6 @@ _alignment = lru_cache(maxsize=256)(Alignment.between)
 
 
 def _columns_of(modules: Sequence[FrozenModule], settled: Columns | None) -> Columns:
-    if not (modules or settled):
-        raise ArgumentError("modules is empty: a meta-GP needs at least one.")
     holders = [Holder(f"module {m.name!r}", m.source.columns, m.sites[0].Z) for m in modules]
     if settled is None:
         return joint_columns(holders)

@@ -1,6 +1,6 @@
 """One output of one module, as a meta-GP sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,12 +10,12 @@ from scipy.linalg import block_diag
 from .. import policy
 from ..aliases import Array
 from ..core.condense import Scatter
-from ..core.covariance import Stationary
+from ..core.covariance import Stationary, stationary_part
 from ..core.site import Site
 from ..core.structure import Output
 from ..data.align import Alignment
 from ..data.inputs import spread
-from ..deviations.witness import SHAPES, OwnKernel, Weighing, Witness
+from ..deviations.witness import SHAPES, Level, OwnKernel, Witness
 from .module import FrozenModule
 
 _SHAPES = {family: np.array(shape) for family, shape in SHAPES.items()}
@@ -37,8 +37,7 @@ class Member:
         output = source.structure.outputs[d]
         functions = range(output.functions.start, output.functions.stop)
         if source.deviations:
-            kept = (source.deviations[j].known for j in functions)
-            by_function = [tuple(replace(w, weighing=Weighing()) for w in group) for group in kept]
+            by_function = [source.deviations[j].witnesses for j in functions]
         else:
             by_function = [
                 (_witness(module, d, j),) if len(module.sites[j].y) else () for j in functions
@@ -65,6 +64,16 @@ class Member:
         )
         return replace(self, witnesses=tuple(kept))
 
+    def weighed(self, levels: Iterator[Level | None]) -> "Member":
+        """With the next of these levels for each witness. Only the first function has any."""
+        first = tuple(
+            witness if level == witness.level else replace(witness, level=level)
+            for witness, level in zip(self.witnesses[0], levels)
+        )
+        if first == self.witnesses[0]:
+            return self
+        return replace(self, witnesses=(first, *self.witnesses[1:]))
+
 
 def _witness(module: FrozenModule, d: int, function: int) -> Witness:
     output, site = module.source.structure.outputs[d], module.sites[function]
@@ -83,8 +92,8 @@ def _witness(module: FrozenModule, d: int, function: int) -> Witness:
         if learned and not scatter.noise:  # its residuals were not kept, so its level must do
             scatter = Scatter(0.0, noise[0], noise[0], max(rows - len(site.Z), (rows - 1) / 2))
     scatter = scatter if exact else scatter._replace(missed=0.0)
-    facts = module.flat[d], module.moments[function], scatter, noise, learned
-    witness = Witness(module.name, site, rows, kernel, *facts, output.family.is_location)
+    facts = module.flat[d], module.moments[function], kernel, scatter, noise, learned
+    witness = Witness(module.name, site, rows, *facts, output.family.is_poisson)
     hidden = module.input_sd is not None and scatter.noise
     return _with_slopes(witness, module, function) if hidden else witness
 
@@ -128,7 +137,9 @@ def _own_kernel(module: FrozenModule, function: int) -> tuple[OwnKernel, bool]:
     )
     rates[covariance.dims] = 1 / values[covariance.lengthscales]
     variance = values[covariance.variance].item() if exact else variance
-    return OwnKernel(_SHAPES[covariance.family], variance, rates), exact
+    return OwnKernel(
+        _SHAPES[stationary_part(structure.latents[latent].cls)], variance, rates
+    ), exact
 
 
 def _white(module: FrozenModule, output: Output) -> float:

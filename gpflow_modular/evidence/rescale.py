@@ -43,7 +43,7 @@ class Scaler:
 
 def rescaled(snapshot: Snapshot, x: Scaler, f: Scaler, likelihoods: list[Likelihood]) -> Snapshot:
     """The GP of `f(function)` over `x(input)`, with these likelihoods for its outputs."""
-    kernel, mean, _, inducing, *deviations = snapshot.gp.sketch(snapshot.gp.tree)
+    kernel, mean, _, inducing = snapshot.gp.sketch(snapshot.gp.tree)
     latents, W = latent_kernels(kernel, len(inducing)), mixing_weights(kernel)
     gains = f.scale if W is None else np.ones(len(latents))
     latents = [_kernel(latent, x, gain) for latent, gain in zip(latents, gains)]
@@ -55,7 +55,7 @@ def rescaled(snapshot: Snapshot, x: Scaler, f: Scaler, likelihoods: list[Likelih
     likelihood = HeterogeneousLikelihood(likelihoods) if len(likelihoods) > 1 else likelihoods[0]
     raw = {id(Z): free(x(Z.array)) for Z in inducing}
     mean = _mean(mean, x, f.offset, f.scale)
-    gp = Spec.of(kernel, mean, likelihood, [raw[id(Z)] for Z in inducing], *deviations)
+    gp = Spec.of(kernel, mean, likelihood, [raw[id(Z)] for Z in inducing])
     jitter = snapshot.jitter
     jitter = jitter * gains[:, None] ** 2 if isinstance(jitter, np.ndarray) else jitter
     return replace(snapshot, gp=gp, jitter=jitter)

@@ -16,7 +16,7 @@ from ..aliases import PathLike
 from ..errors import ArgumentError, FileFormatError, ModularError, UnregisteredClassError
 from . import schema
 from .encoding import check_nesting, decode, decode_trees, encode
-from .migration import record_from_version_1, record_from_version_2, tree_from_version_1
+from .migration import record_from_version_1, tree_from_version_1
 from .trees import TOO_DEEP
 
 # The checksum covers every byte of the file, with this in its own place.
@@ -112,5 +112,4 @@ def _parse(data: bytes, header_size: int) -> schema.Record:
     check_nesting(record)
     trees = decode_trees(list(map(tree_from_version_1, branches)) if version == 1 else branches)
     record = record_from_version_1(record, kind) if version == 1 else record
-    record = record_from_version_2(record, kind, numbers) if version < 3 else record
-    return decode(record, kind, trees, numbers, migrated=version == 2)
+    return decode(record, kind, trees, numbers)

@@ -46,12 +46,9 @@ def decode_trees(content: Json) -> list[Tree]:
 
 
 def decode(
-    content: Json, kind: schema.Kind, trees: Sequence[Tree], numbers: Array, migrated: bool = False
+    content: Json, kind: schema.Kind, trees: Sequence[Tree], numbers: Array
 ) -> schema.Record:
-    """Raises `ValueError`, `TypeError` or `LookupError` on content that `encode` did not write.
-
-    :param migrated: whether a migration has replaced some arrays, whose numbers are then not used.
-    """
+    """Raises `ValueError`, `TypeError` or `LookupError` on content that `encode` did not write."""
     indices, used = [sorted(slot.index for slot in slots_of(tree)) for tree in trees], 0
 
     def restored(cls: type, item: Json) -> object:
@@ -69,11 +66,7 @@ def decode(
 
     record = msgspec.convert(content, schema.RECORDS[kind], dec_hook=restored)
     # Arrays that shared their numbers could stand for far more than the file holds.
-    if (
-        used > len(numbers)
-        or (used < len(numbers) and not migrated)
-        or not np.isfinite(numbers).all()
-    ):
+    if used != len(numbers) or not np.isfinite(numbers).all():
         raise ValueError("its numbers are not finite, or do not match its header")
     return record
 

@@ -1,8 +1,8 @@
-"""Turn the content of a file of an earlier format version into that of the next."""
+"""Turn the content of a version-1 file into that of a version-2 file."""
 
 import numpy as np
 
-from ..aliases import Array
+from ..core.condense import Scatter
 from . import schema
 from .encoding import Json
 from .trees import check_depth
@@ -54,7 +54,7 @@ def _module(record: Json) -> Json:
     # Its residuals were not kept. A module that stands for others did not learn its own noise.
     return record | {
         "risks": _risks(record["risks"]),
-        "scatter": np.zeros((len(record["sites"]), 5)),
+        "scatter": np.zeros((len(record["sites"]), len(Scatter._fields))),
         "learned_noise": [bool(rows) and not record["lineage"] for rows in record["rows"]],
         "learned_kernel": False,
         "input_sd": None,
@@ -107,33 +107,3 @@ def _risks(sentences: list[str]) -> list[list[str]]:
         return next(kinds, "unchecked")
 
     return [[kind_of(sentence), sentence] for sentence in sentences]
-
-
-# ---- From version 2 to version 3
-
-
-def record_from_version_2(record: Json, kind: schema.Kind, numbers: Array) -> Json:
-    """Its deviations had another form. Their sites are kept, for `load` to fit again."""
-    if kind != "meta":
-        return _module_from_2(record, numbers) if kind == "module" else record
-    plan = {k: v for k, v in record["plan"].items() if k not in ("levels", "spreads", "by_rows")}
-    plan["modules"] = [_module_from_2(module, numbers) for module in plan["modules"]]
-    return record | {"plan": plan, "unsolved": record["plan"]["spreads"] is not None}
-
-
-def _module_from_2(record: Json, numbers: Array) -> Json:
-    def site(old: Json) -> Json:
-        kept = {name: part for name, part in old.items() if name not in ("counts", "level")}
-        new = {"has_units": old["own_noise"] is not None, "weighing": [1, 0, 0, 0, 0]}
-        return kept | new | {"scatter": [*old["scatter"], 0, 0]}
-
-    source = record["source"]
-    by_function = [
-        {"known": list(map(site, old["witnesses"])), "new": None, "fallback": -1}
-        for old in source["deviations"]
-    ]
-    if isinstance(scatter := record["scatter"], dict):  # version 1 has none in the file
-        start, functions, fields = scatter["array"]
-        scatter = numbers[start : start + functions * fields].reshape(functions, fields)
-    scatter = np.pad(scatter, [(0, 0), (0, 2)])
-    return record | {"scatter": scatter, "source": source | {"deviations": by_function}}

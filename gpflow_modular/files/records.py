@@ -11,7 +11,7 @@ from ..core.site import Site
 from ..core.spec import Spec
 from ..data.columns import Column, Columns
 from ..deviations.model import Deviations
-from ..deviations.witness import OwnKernel, Weighing, Witness
+from ..deviations.witness import Level, OwnKernel, Witness
 from ..prediction.snapshot import Snapshot
 from ..privacy.differential.budget import Privacy
 from ..privacy.differential.release import Release
@@ -88,14 +88,13 @@ def source_record(source: Snapshot) -> schema.Source:
 
 
 def source_from(record: schema.Source) -> Snapshot:
-    columns = columns_from(record.columns)
     return Snapshot(
         Spec(record.gp.tree, record.gp.values),
         record.jitter if record.added_jitter is None else record.added_jitter,
         Posterior(*record.q),
-        columns,
+        columns_from(record.columns),
         record.outputs,
-        tuple(_deviations_from(function, columns.width) for function in record.deviations),
+        tuple(map(_deviations_from, record.deviations)),
     )
 
 
@@ -104,10 +103,11 @@ def _deviations_record(deviations: Deviations) -> schema.DeviationsRecord:
         copied(schema.SiteRecord, w, site=w.site.arrays, kernel=schema.ModuleKernel(*w.kernel))
         for w in deviations.witnesses
     )
-    return schema.DeviationsRecord(sites[:-1], sites[-1], deviations.fallback)
+    usual = schema.ModuleKernel(*deviations.usual)
+    return copied(schema.DeviationsRecord, deviations, witnesses=sites, usual=usual)
 
 
-def _deviations_from(record: schema.DeviationsRecord, inputs: int) -> Deviations:
+def _deviations_from(record: schema.DeviationsRecord) -> Deviations:
     witnesses = tuple(
         copied(
             Witness,
@@ -115,13 +115,8 @@ def _deviations_from(record: schema.DeviationsRecord, inputs: int) -> Deviations
             site=Site(*one.site),
             kernel=copied(OwnKernel, one.kernel),
             scatter=Scatter(*one.scatter),
-            weighing=Weighing(*one.weighing),
+            level=one.level and Level(*one.level),
         )
-        for one in (*record.known, record.new)
-        if one
+        for one in record.witnesses
     )
-    if record.new is None:
-        return Deviations.of(witnesses, inputs)
-    if record.fallback >= len(witnesses):
-        raise ValueError("its rows come from a site that it does not have")
-    return Deviations(witnesses, record.fallback)
+    return copied(Deviations, record, witnesses=witnesses, usual=copied(OwnKernel, record.usual))

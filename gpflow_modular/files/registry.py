@@ -8,7 +8,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from .. import likelihoods
-from ..core import earlier, functions, kernels, mixed, seasonal
+from ..core import functions, kernels, seasonal
 from ..errors import ArgumentError, UnregisteredClassError
 from .definitions import definition_of
 
@@ -52,11 +52,9 @@ _STOCK: dict[str, tuple[ModuleType, str]] = {
         "MultivariateNormalTriL Normal Pareto PERT StudentT TransformedDistribution Triangular "
         "TruncatedCauchy TruncatedNormal Uniform VonMises Weibull",
     ),
-    "kernels": (kernels, "ModularCoregionalization Rescaled"),
-    "mixed": (mixed, "DeviationKernel SharedKernel"),
+    "kernels": (kernels, "ModularCoregionalization Rescaled SlopedMatern52"),
     "seasonal": (seasonal, "Seasonal"),
-    "functions": (functions, "LocalNoise RescaledFunction Selected"),
-    "sites": (functions, "SiteNoise"),
+    "functions": (functions, "LocalNoise RescaledFunction Selected SiteNoise"),
     "likelihoods": (likelihoods, " ".join(set(likelihoods.__all__) - {"Family"})),
 }
 
@@ -64,10 +62,6 @@ _by_name: dict[str, Any] = {"list": list, "dict": dict, "slice": slice} | {
     f"{prefix}.{name}": getattr(home, name)
     for prefix, (home, names) in _STOCK.items()
     for name in names.split()
-}
-_by_name |= {
-    "kernels.SlopedMatern52": earlier.SlopedMatern52,
-    "functions.SiteNoise": earlier.PointNoise,
 }
 _names: dict[object, str] = {item: name for name, item in _by_name.items()}
 # What each registered name stood for when it was registered.

@@ -1,4 +1,4 @@
-"""Version 3 of the file format, field by field. `msgspec` holds every file to it, both ways.
+"""Version 2 of the file format, field by field. `msgspec` holds every file to it, both ways.
 
 A change here is a change of the format: see docs/file-format.md.
 """
@@ -14,7 +14,7 @@ from ..blueprints.blueprint import Blueprint
 from ..privacy.risks import RiskKind
 
 FORMAT = "gpflow_modular"
-VERSION = 3
+VERSION = 2
 
 MOST_HEADER_BYTES = 64 << 20
 MOST_FILE_BYTES = 4 << 30
@@ -29,7 +29,7 @@ MOST_COUNTS = {
     "num_gauss_hermite_points": MOST_AXIS_POINTS,
 }
 
-Kind: TypeAlias = Literal["module", "model", "meta", "site"]
+Kind: TypeAlias = Literal["module", "model", "meta"]
 Count: TypeAlias = Annotated[int, Meta(ge=0)]
 Finite: TypeAlias = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Names: TypeAlias = tuple[str, ...]
@@ -129,20 +129,20 @@ class SiteRecord(Record):
     flat: bool
     moments: Array
     kernel: ModuleKernel
-    # Missed variance, noise, residual variance, degrees of freedom, echo, tails and dispersion.
-    scatter: tuple[Finite, Finite, Finite, Finite, Finite, Finite, Finite]
+    # Missed variance, noise, residual variance, degrees of freedom and echo.
+    scatter: tuple[Finite, Finite, Finite, Finite, Finite]
     own_noise: Array | None
     learned_noise: bool
-    has_units: bool
-    # Weight, noise, unresolved variance, shift and solitude.
-    weighing: tuple[Finite, Finite, Finite, Finite, Finite]
+    counts: bool
+    # Weight, noise, blur, shift and scale.
+    level: tuple[Finite, Finite, Finite, Finite, Finite] | None
 
 
 class DeviationsRecord(Record):
-    known: tuple[SiteRecord, ...]
-    # None after a migration, until `load` has fitted the sites again.
-    new: SiteRecord | None
-    fallback: Annotated[int, Meta(ge=-1)]
+    vector: Array
+    witnesses: tuple[SiteRecord, ...]
+    usual: ModuleKernel
+    blur: Finite
 
 
 class Source(Record):
@@ -201,7 +201,7 @@ class ModuleRecord(Record):
 
 
 class ModelRecord(Record):
-    # The kernel, mean, likelihood, inducing points, `q_mu`, `q_sqrt` and any deviation kernels.
+    # The kernel, mean, likelihood, inducing points, `q_mu` and `q_sqrt`.
     parts: Blueprint
     whiten: bool
     num_data: Count | None
@@ -215,12 +215,16 @@ class ModelRecord(Record):
 
 class PlanRecord(Record):
     modules: Annotated[tuple[ModuleRecord, ...], Meta(min_length=1)]
+    # By output, a row for each site.
+    levels: tuple[tuple[str, Array], ...]
     default_kernel: bool
     default_mean: bool
     default_inducing: bool
     num_inducing: Count | None
     default_noise: Names
     may_deviate: bool
+    spreads: Array | None
+    by_rows: Names | None
     new_count: Count
     fitted: bool
     tainted: bool
@@ -230,22 +234,10 @@ class MetaRecord(Record):
     model: ModelRecord
     plan: PlanRecord
     trained_outside: bool
-    # Whether a migration has left its deviations for `load` to fit again.
-    unsolved: bool = False
-
-
-class PredictorRecord(Record):
-    """A meta-GP as it predicts for one site, or for a new one, and as a whole."""
-
-    name: str | None
-    source: Source
-    whole: Source
-    risks: tuple[Disclosure, ...]
 
 
 RECORDS: dict[Kind, type[Record]] = {
     "module": ModuleRecord,
     "model": ModelRecord,
     "meta": MetaRecord,
-    "site": PredictorRecord,
 }

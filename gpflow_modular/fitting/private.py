@@ -10,7 +10,6 @@ from .. import policy
 from ..aliases import Array, Data
 from ..blueprints.tree import as_kept, free, positive
 from ..core.condense import Scatter
-from ..core.mixed import SharedKernel
 from ..core.posterior import Posterior
 from ..core.spec import Spec
 from ..data.columns import pooled_by_group
@@ -31,7 +30,7 @@ from ..privacy.differential.pool import count_of, margins_of, readings
 from ..privacy.differential.release import Release, exact_sums
 from .meta.fit import fit_meta
 from .meta.set_up import set_up
-from .starts.sizing import default_mean, gaussian
+from .starts.sizing import default_mean, gaussian, sloped_kernel
 from .trainer import Trainer
 
 
@@ -93,7 +92,7 @@ def module_of(
     """It predicts as a meta-GP of itself alone would."""
     columns, link = margins_of(release).columns(release.inputs), inverse_link(likelihood)
     ((site, rows, moments, noise),) = readings([release], columns, link)
-    kernel, jitter = SharedKernel.default(columns.width), gpflow.default_jitter()
+    kernel, jitter = sloped_kernel(columns.width), gpflow.default_jitter()
     sd = np.sqrt(pooled_by_group(spread(site.Z) ** 2, columns.groups, np.sum))
     kernel.lengthscales = positive(policy.PRIVATE_SCALE * np.where(sd > 0, sd, 1))
     kernel.variance = positive(moments[1])
@@ -113,8 +112,8 @@ def module_of(
         flat=(False,),
         learned_noise=(False,),
     )
-    plan, gp, _ = set_up(Evidence([start]), jitter, deviations=False)
+    plan, gp, _ = set_up(Evidence([start]), jitter)
     trainer = Trainer(policy.PART_STEPS)
-    gp, q = fit_meta(plan, gp, None, trainer)
+    _, gp, q = fit_meta(plan, gp, None, trainer, False, None)
     source = Snapshot(Spec(as_kept(gp.tree), gp.values), jitter, q, columns, (output,))
     return replace(start, source=source, elbo=trainer.log[-1].objective, release=release)

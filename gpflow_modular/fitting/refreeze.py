@@ -87,18 +87,15 @@ def refreeze(
         )
     names = {module.name, *(name for _, name in module.lineage)}
     deviations = tuple(
-        function.among(w.name in names for w in function.known) for function in whole.deviations
+        function.among(w.name in names for w in function.witnesses) for function in whole.deviations
     )
     site = replace(whole, deviations=deviations) if deviations else whole
 
     def predict(X: Array) -> list[Array]:
         return [part[:, functions] for part in site.predict_f(X)]
 
-    def shared(X: Array) -> Array:
-        return whole.shared_mean(X)[:, functions]
-
     # On Z* a module would lose its own detail, unless it is too coarse to have any.
-    coarse = any(w.weighing.unresolved and w.learned_noise for own in deviations for w in own.known)
+    coarse = any(w.blur and not w.counts for function in deviations for w in function.witnesses)
     if deviations and not (coarse or source.deviations or old.scales):
         return _again(
             module,
@@ -108,7 +105,6 @@ def refreeze(
             damping,
             (),
             False,
-            lambda X: shared(aligned(X, source.columns, whole.columns)),
         )
     borrowed = (BORROWED,) * points_may_be_rows(meta.disclosure_risks())
     return _again(module, at, rows.on(whole.columns), predict, damping, borrowed, not deviations)
@@ -122,12 +118,10 @@ def _again(
     damping: float,
     risks: tuple[Risk, ...],
     at_q: bool,
-    baseline: Callable[[Array], Array] | None = None,
 ) -> FrozenModule:
     """The rows as a module on the points and kernel of `at`, taken at the marginals `predict`.
 
     :param at_q: whether those are the marginals of `at`, so that the bound is to be exact there.
-    :param baseline: the shared functions, whose detail the site then keeps.
     """
     prior, structure = at.prior, at.structure
     blocks = row_blocks(structure, rows, prior.size)
@@ -136,7 +130,7 @@ def _again(
     old = Evidence([module], at.columns).on_scales_of(dict(zip(module.outputs, parts)))
     kept, _ = old.blocks(structure, module.outputs, prior.size) if damping else ([], 0)
     factors = [(1 - damping) * f for f in factors] + [damping * b.factors([], None) for b in kept]
-    condensed = condense(prior, [*blocks, *kept], factors, not at_q, baseline)
+    condensed = condense(prior, [*blocks, *kept], factors, at.columns.is_study and not at_q)
     alone = solve(prior, condensed.sites)
     q = at.q if at_q else alone.q
     if not at_q:
@@ -166,7 +160,7 @@ def _as_seen_by(
         raise IncompatibleModulesError(
             f"meta lacks module {module.name!r}'s output {listing(missing)}."
         )
-    kernel, mean, _, inducing, *_ = meta.gp.sketch(meta.gp.tree)
+    kernel, mean, _, inducing = meta.gp.sketch(meta.gp.tree)
     parts: list[Likelihood] = []
     functions: list[int] = []
     for name, site_output in zip(module.outputs, module.source.structure.outputs):

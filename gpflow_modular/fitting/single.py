@@ -90,7 +90,7 @@ class SingleFit:
         sizes = Sizes.of_rows(structure.likelihoods, Moments.of(X, Y), data.columns)
         trend = Trend.of(Sums.of(X, Y))
         sized = Starts(structure, given, sizes, trend, Created(), periods_in(structure, X, Y))
-        starts = sized.usual(policy.scales_to_try(inducing, sizes.inputs))[1:]
+        starts = sized.usual(policy.scales_to_try(inducing, X.shape[2]))[1:]
         for stage, rows in stages.items():
             sizes = replace(sized.sizes, rows=np.array([len(rows.X)]))
             hints = hints_for(

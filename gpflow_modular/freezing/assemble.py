@@ -19,7 +19,6 @@ from ..core.condense import (
     matching_factors,
     site_constant,
 )
-from ..core.interpolation import Baseline
 from ..core.posterior import Posterior
 from ..core.prior import Prior
 from ..core.site import Site
@@ -29,7 +28,7 @@ from ..core.traced import Values
 from ..data.columns import Columns
 from ..data.dataset import Dataset
 from ..data.inputs import spread
-from ..deviations.bound import panels_of, solve_mixed
+from ..deviations.bound import panels_of, solve_deviating
 from ..deviations.model import Deviations
 from ..errors import NumericalError
 from ..evidence.module import FrozenModule, all_inputs, identify
@@ -107,12 +106,7 @@ class Assembly:
 
     @classmethod
     def solved(
-        cls,
-        prior: Prior,
-        solution: Solution,
-        blocks: Sequence[Block],
-        linear: bool,
-        baseline: Baseline | None = None,
+        cls, prior: Prior, solution: Solution, blocks: Sequence[Block], linear: bool
     ) -> "Assembly":
         """The same, but Gaussian rows need no further pass."""
         q = solution.q
@@ -120,7 +114,7 @@ class Assembly:
             expected = solution.value + q.kl()
         else:
             expected, factors = matching_factors(prior, q, blocks)
-        return cls._condensing(prior, q, blocks, factors, expected, linear, baseline)
+        return cls._condensing(prior, q, blocks, factors, expected, linear)
 
     @classmethod
     def apart(cls, meta: Snapshot, constant: float) -> "Assembly":
@@ -129,11 +123,15 @@ class Assembly:
         :param constant: the sum of their `c`.
         """
         prior = meta.prior
+        witnesses = [w for function in meta.deviations for w in function.witnesses]
         Z = prior.Z[0][0].copy()
         sites = (Site(Z, np.zeros((0, len(Z))), np.zeros(0)),) * len(meta.deviations)
-        bound = solve_mixed(prior, panels_of(meta.deviations, prior.size)).value + constant
-        bound += sum(function.gain_in_constant for function in meta.deviations)
-        assembly = cls.of_sites(prior, meta.q, [sites], [constant], [bound], None)
+        spreads = np.array([function.vector for function in meta.deviations])
+        bound = (
+            solve_deviating(prior, panels_of(meta.deviations, prior.size), spreads).value + constant
+        )
+        raw = constant - sum(witness.gain_in_constant for witness in witnesses)
+        assembly = cls.of_sites(prior, meta.q, [sites], [raw], [bound], None)
         return replace(assembly, deviations=meta.deviations)
 
     @classmethod
@@ -145,9 +143,8 @@ class Assembly:
         factors: Values,
         expected: Array,
         linear: bool = False,
-        baseline: Baseline | None = None,
     ) -> "Assembly":
-        condensed = condense(prior, blocks, factors, linear, baseline)
+        condensed = condense(prior, blocks, factors, linear)
         sites = [condensed.of(problem) for problem in range(prior.count)]
         constant = site_constant(prior, q, condensed.sites, expected)
         elbo = expected - q.kl()
@@ -204,5 +201,5 @@ class Assembly:
         source = self.source(problem, columns, outputs)
         sites = self.sites[problem]
         facts |= {"moments": self.moments[problem].copy(), "scatter": self.scatter[problem].copy()}
-        held = [witness.site for function in self.deviations for witness in function.known]
+        held = [witness.site for function in self.deviations for witness in function.witnesses]
         return FrozenModule(*identify(held or sites, name), source, sites, constant, elbo, **facts)

@@ -1,6 +1,6 @@
 """GPflow's `SVGP` interface on the package's posterior, and the bridge to plain arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,13 +15,12 @@ from gpflow.posteriors import PrecomputeCacheType
 from tensorflow.autograph.experimental import do_not_convert
 
 from ..aliases import Data, Inducing, Likelihoods
-from ..core.kernels import correlation, latent_kernels, mixing_weights
-from ..core.mixed import MixedKernel
+from ..core.kernels import correlation, mixing_weights
 from ..core.prior import Prior
 from ..core.structure import inducing_inputs
 from ..data.columns import Columns
 from ..data.dataset import default_outputs
-from ..deviations.graph import SiteTensors
+from ..deviations.graph import DeviatingSites
 from ..display import Described
 from ..errors import ArgumentError, UnsupportedModelError
 from ..fitting.options import check_parts, read_inducing
@@ -61,8 +60,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
 
     num_data: int | tf.Tensor | None
     # Only a meta-GP has any.
-    deviations: Sequence[Kernel] = ()
-    _sites = SiteTensors(())
+    _sites = DeviatingSites(())
 
     def __init__(
         self,
@@ -111,9 +109,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
     def output_correlation(self) -> pd.DataFrame:
         """The prior correlation between the functions, labelled by output."""
         prior, labels = self.snapshot().prior, self.snapshot().function_names
-        pairs = zip(latent_kernels(self.kernel, len(prior.Z)), prior.latent_variances[0])
-        variances = [k.curved_variance() if isinstance(k, MixedKernel) else v for k, v in pairs]
-        return pd.DataFrame(correlation(prior.W[0], np.array(variances)), labels, labels)
+        return pd.DataFrame(correlation(prior.W[0], prior.latent_variances[0]), labels, labels)
 
     def snapshot(self) -> Snapshot:
         """The model as plain arrays, made anew whenever a parameter has changed."""
@@ -134,7 +130,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
     def _latent_state(self) -> tuple[object, ...]:
         kernel, mean, _, *rest = self._parts()
         names = self._notes.columns.names, self._notes.outputs
-        return kernel, mean, *rest, self.whiten, *names, self._sites.deviations
+        return kernel, mean, *rest, self.whiten, *names, self._sites
 
     # GPflow's interface.
 
@@ -160,7 +156,6 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
             jitter=self._notes.jitter,
             columns=self._notes.columns,
             sites=self._sites,
-            deviations=self.deviations,
         )
 
     @do_not_convert
@@ -222,7 +217,7 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
         return CellReader(self._notes.columns, inducing_inputs(self.inducing_variable, 1)[0])
 
     def _parts(self) -> Parts:
-        return Parts(*(getattr(self, name) for name in Parts._fields[:-1]), tuple(self.deviations))
+        return Parts(*(getattr(self, name) for name in Parts._fields))
 
     def _check_parts(self) -> None:
         gp = self._parts().spec()
@@ -249,11 +244,10 @@ class BaseSVGP(Predictor, Described, gpflow.models.SVGP):
 
     def _take_parts(self, parts: Parts, notes: Notes, whiten: bool, num_data: int | None) -> None:
         """What `SVGP.__init__` does, for parts that are made already."""
-        kernel, mean, likelihood, inducing, q_mu, q_sqrt, deviations = parts
+        kernel, mean, likelihood, inducing, q_mu, q_sqrt = parts
         gpflow.models.GPModel.__init__(self, kernel, likelihood, mean, q_mu.shape[1])
         self.num_data, self.whiten, self.inducing_variable = num_data, whiten, inducing
         self.q_mu, self.q_sqrt = q_mu, q_sqrt
-        self.deviations = list(deviations)
         self._notes, self._cache = notes, Cache()
 
     def _facts(self) -> dict[str, object]:

@@ -18,14 +18,11 @@ from gpflow.likelihoods import Likelihood
 
 from ..aliases import Array
 from ..blueprints.describe import describe
-from ..blueprints.internals import assign_resized
-from ..blueprints.variables import Held, Resizable
-from ..core.functions import SiteNoise
-from ..core.mixed import MixedKernel
+from ..blueprints.tree import slots_of
 from ..core.posterior import Posterior
 from ..core.spec import Spec
 from ..core.structure import inducing_inputs
-from ..likelihoods.heterogeneous import HeterogeneousLikelihood
+from ..likelihoods.heterogeneous import HeterogeneousLikelihood, output_likelihoods
 
 
 class Parts(NamedTuple):
@@ -37,60 +34,33 @@ class Parts(NamedTuple):
     inducing_variable: InducingVariables
     q_mu: gpflow.Parameter
     q_sqrt: gpflow.Parameter
-    # Each function's `DeviationKernel`, in a mixed model.
-    deviations: Sequence[Kernel] = ()
 
     def spec(self, sources: list[gpflow.Parameter] | None = None) -> Spec:
         inducing = inducing_inputs(self.inducing_variable, self.q_mu.shape[1])
-        return Spec.of(
-            self.kernel,
-            self.mean_function,
-            self.likelihood,
-            inducing,
-            *self.deviations,
-            sources=sources,
-        )
+        return Spec.of(self.kernel, self.mean_function, self.likelihood, inducing, sources)
 
-    def assign(self, gp: Spec, q: Posterior | None, roots: Array | None = None) -> None:
+    def assign(self, gp: Spec, q: Posterior, roots: Array | None = None) -> None:
         """Take the values of `gp`, held ones too, and `q`.
 
         :param roots: each latent's `L`, for a model that is not whitened.
         """
         sources: list[gpflow.Parameter] = []
         before = self.spec(sources)
-        for source, old, new in zip(sources, before.values, gp.values, strict=True):
-            if not np.array_equal(old, new):
-                source.assign(new)
-        if q is None:
-            return
+        for index in (slot.index for slot in slots_of(gp.tree) if slot.trainable is not None):
+            if not np.array_equal(gp.values[index], before.values[index]):
+                sources[index].assign(gp.values[index])
         mean, root = q.mean[0], q.root[0]
         if roots is not None:
             mean, root = (roots @ mean[..., None])[..., 0], roots @ root
         self.q_mu.assign(mean.T)
         self.q_sqrt.assign(root)
 
-    def live(self, resizable: bool) -> "Parts":
-        """With variables for all that a meta-GP's `fit` may change, so that graphs follow it.
-
-        :param resizable: whether that includes the number of inducing points.
-        """
-        for module in (
-            m for part in (*self[:3], *self.deviations) for m in (part, *part.submodules)
-        ):
-            if isinstance(module, MixedKernel) and not isinstance(module.scaling, Held):
-                module.scaling = Held(module.scaling)
-            if isinstance(module, SiteNoise) and isinstance(module.variances, gpflow.Parameter):
-                module.near = [Held(array.numpy(), i > 1) for i, array in enumerate(module.near)]
-                module.variances = Resizable.like(module.variances, [None], [None])
-        if not (resizable and self.has_free_q()):
-            return self
-        points = getattr(self.inducing_variable, "inducing_variable", self.inducing_variable)
-        inputs, latents = points.Z.shape[1], self.q_mu.shape[1]
-        points.Z = Resizable.like(points.Z, [None, inputs], [None, inputs])
-        return self._replace(
-            q_mu=Resizable.like(self.q_mu, [None, latents], [None, latents]),
-            q_sqrt=Resizable.like(self.q_sqrt, [latents, None, None], [latents, None]),
-        )
+    def copy_at(self, Z: Array, q: Posterior) -> "Parts":
+        """With variables of its own, on these points and with this `q`."""
+        kernel, mean, likelihood, inducing = gpflow.utilities.deepcopy(self[:4])
+        if Z.tobytes() != self.inducing_bytes():
+            inducing = inducing_for(kernel, inducing_points_at(Z))
+        return Parts(kernel, mean, likelihood, inducing, *q_parameters(q))
 
     def has_free_q(self) -> bool:
         """Whether `q` may be any Gaussian, so that it can be solved for."""
@@ -111,7 +81,7 @@ class Parts(NamedTuple):
 @contextmanager
 def all_or_nothing(model: gpflow.Module) -> Iterator[None]:
     """If anything goes wrong, put the model's attributes and variables back as they were."""
-    state, values = dict(vars(model)), [(v, v.read_value()) for v in model.variables]
+    state, values = dict(vars(model)), [(v, v.numpy()) for v in model.variables]
     try:
         yield
     except BaseException:
@@ -119,8 +89,13 @@ def all_or_nothing(model: gpflow.Module) -> Iterator[None]:
             if vars(model)[name] is not value:
                 setattr(model, name, value)
         for variable, value in values:
-            assign_resized(variable, value)
+            variable.assign(value)
         raise
+
+
+def retire(q_mu: gpflow.Parameter) -> None:
+    """Make whatever still holds this replaced parameter fail, and not go stale."""
+    q_mu.unconstrained_variable.assign(np.nan * q_mu.unconstrained_variable)
 
 
 def q_parameters(q: Posterior) -> tuple[gpflow.Parameter, gpflow.Parameter]:
@@ -146,6 +121,25 @@ def with_defaults(
         parts = zip(outputs, likelihood.likelihoods)
         likelihood.likelihoods = [built.get(name, part) for name, part in parts]
     return likelihood
+
+
+def assign_alike(
+    likelihood: Likelihood, outputs: Sequence[str], sketches: Mapping[str, Likelihood]
+) -> dict[str, Likelihood]:
+    """Assign each sketch's values to its output's parameters. Returns those of another form."""
+    others = {}
+    for name, part in zip(outputs, output_likelihoods(likelihood, len(outputs))):
+        if name not in sketches:
+            continue
+        parameters: list[gpflow.Parameter] = []
+        old, new = describe(part, parameters).values, describe(sketches[name]).values
+        same = [value.shape for value in old] == [value.shape for value in new]
+        if same and all(isinstance(source, gpflow.Parameter) for source in parameters):
+            for parameter, value in zip(parameters, new):
+                parameter.assign(value)
+        else:
+            others[name] = sketches[name]
+    return others
 
 
 def inducing_for(kernel: Kernel, inducing: InducingVariables) -> InducingVariables:

@@ -1,7 +1,6 @@
 """Open what `.save` wrote."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,38 +10,24 @@ from ..files import schema
 from ..files.container import reading
 from ..prediction.predictor import Predictor
 from .meta import MetaGP
-from .site import SitePredictor
 from .svgp import ModularSVGP
 
-_CLASSES: dict[type, Any] = {
-    schema.ModuleRecord: FrozenModule,
-    schema.ModelRecord: ModularSVGP,
-    schema.MetaRecord: MetaGP,
-    schema.PredictorRecord: SitePredictor,
-}
 
-
-def load(path: PathLike) -> FrozenModule | ModularSVGP | MetaGP | SitePredictor:
-    """The `FrozenModule`, `ModularSVGP`, `MetaGP` or site's predictor in a `.gpm` file.
+def load(path: PathLike) -> FrozenModule | ModularSVGP | MetaGP:
+    """The `FrozenModule`, `ModularSVGP` or `MetaGP` in a `.gpm` file.
 
     Raises `FileFormatError` if the file is damaged, too new or not ours, and
     `UnregisteredClassError` if it needs a class that you have not passed to `register`.
     """
     with reading(path) as record:
-        model = _CLASSES[type(record)].from_record(record)
-        if isinstance(model, FrozenModule):
-            model = _solved(model)
-        elif isinstance(record, schema.MetaRecord):
-            model = model.migrated(_solved, record.unsolved)
+        if isinstance(record, schema.ModuleRecord):
+            model: FrozenModule | ModularSVGP = FrozenModule.from_record(record)
+        else:
+            model = (MetaGP if isinstance(record, schema.MetaRecord) else ModularSVGP).from_record(
+                record
+            )
         _try_out(model)
         return model
-
-
-def _solved(module: FrozenModule) -> FrozenModule:
-    """A frozen meta-GP with the deviations of format version 2 is fitted again from its sites."""
-    if len(module.source.deviations) == len(module.source.structure.deviations):
-        return module
-    return replace(module, source=MetaGP([module]).fit().snapshot())
 
 
 def _try_out(model: Predictor) -> None:

@@ -1,8 +1,9 @@
 """The pyramid: meta-GPs of frozen meta-GPs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import gpflow
 import numpy as np
@@ -21,9 +22,12 @@ from ..display import progress
 from ..errors import check_count, check_options
 from ..evidence.evidence import Evidence, Modules, as_modules
 from ..evidence.module import FrozenModule
-from ..fitting.meta.plan import best_posterior, is_split_by_class
+from ..fitting.meta.deviations import learn_deviations
+from ..fitting.meta.plan import best_posterior, with_default_noise
+from ..fitting.meta.priors import spread_prior
 from ..fitting.meta.set_up import set_up
 from ..fitting.options import check_parts, read_inducing
+from ..fitting.trainer import Trainer
 from ..fitting.workers import Workers
 from ..freezing.freeze import freeze_evidence
 from ..numerics.threads import computing
@@ -56,8 +60,8 @@ def merge(
 ) -> MetaGP:
     """Merge modules that are near each other, `fan_in` at a time, up to one fitted `MetaGP`.
 
-    The top meta-GP holds frozen meta-GPs, so single modules can no longer be removed from it. With
-    deviations, each frozen group keeps its modules' sites apart.
+    The top meta-GP holds frozen meta-GPs, so single modules can no longer be removed from it. If
+    the modules need deviations, each frozen group keeps their sites apart.
 
     :param meta_options: as for `MetaGP`. A given kernel, mean and `Z*` start every level.
     """
@@ -74,19 +78,31 @@ def merge(
     given = describe((kernel, mean) if len(evidence.members) == 1 else (None, None))
     if len(level) <= fan_in:
         return MetaGP(evidence, **meta_options).fit()
-    apart = bool(meta_options.get("deviations", True)) and not is_split_by_class(evidence)
+    apart, by_rows = _decide(evidence, meta_options)
     while len(level) > fan_in:
         groups = _neighbours(level, columns, fan_in)
         level = []
         with progress("Merging", " groups", len(groups)) as bar:
             for result in workers.map(
-                _merge_group, groups, columns, given, Z, gpflow.default_jitter(), apart
+                _merge_group, groups, columns, given, Z, gpflow.default_jitter(), apart, by_rows
             ):
                 if isinstance(result, Exception):
                     raise result
                 level.append(result)
                 bar.update()
-    return MetaGP(Evidence(level, columns).in_order_of(evidence), **meta_options).fit()
+    top = MetaGP(Evidence(level, columns).in_order_of(evidence), **meta_options)
+    return top._fit(None, deviate=apart)
+
+
+@computing()
+def _decide(evidence: Evidence, options: Mapping[str, Any]) -> tuple[bool, tuple[str, ...] | None]:
+    """Whether the flat merge keeps deviations, and the outputs whose sites it weighs by rows."""
+    options = {name: value for name, value in options.items() if name != "num_data"}
+    if options.get("deviations", True) is False:
+        return False, None
+    plan, gp, _ = set_up(evidence, gpflow.default_jitter(), **options)
+    plan, _ = learn_deviations(plan, gp, plan.survey(gp), Trainer(policy.MODEL_STEPS))
+    return plan.spreads is not None, plan.by_rows
 
 
 @computing()
@@ -97,6 +113,7 @@ def _merge_group(
     Z: Array | None,
     jitter: float,
     apart: bool,
+    by_rows: tuple[str, ...] | None,
 ) -> FrozenModule:
     evidence = Evidence(modules, columns)
     if len(modules) == 1 and modules[0].source.columns == columns:
@@ -107,17 +124,14 @@ def _merge_group(
     options = {"kernel": kernel, "mean_function": mean, "inducing_variable": Z}
     few = policy.GROUP_INDUCING if apart and Z is None else None
     plan, gp, _ = set_up(
-        evidence,
-        jitter,
-        headroom=policy.GROUP_HEADROOM,
-        num_inducing=few,
-        deviations=apart,
-        **options,
+        evidence, jitter, headroom=policy.GROUP_HEADROOM, num_inducing=few, **options
     )
+    plan = plan if by_rows is None else plan.weighed(by_rows)
+    if apart:
+        plan = replace(plan, spreads=spread_prior(plan, gp, plan.survey(gp))[0])
+    gp = with_default_noise(plan, gp)
     q = best_posterior(plan, gp)
-    group = Snapshot(
-        gp, jitter, q, columns, plan.outputs, plan.deviations if gp.structure.deviations else ()
-    )
+    group = Snapshot(gp, jitter, q, columns, plan.outputs, plan.deviations(gp))
     return freeze_evidence(group, plan.evidence)
 
 

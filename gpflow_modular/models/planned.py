@@ -1,44 +1,38 @@
 """The part of a meta-GP that keeps its GPflow variables and its plan in step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
-import gpflow
-import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 from gpflow.functions import Function
 from gpflow.kernels import Kernel
 from gpflow.likelihoods import Likelihood
 from tensorflow.autograph.experimental import do_not_convert
 
-from ..aliases import Array, Data
-from ..blueprints.internals import is_taped
-from ..blueprints.variables import Resizable
-from ..core.blocks import block_length
+from ..aliases import Data
+from ..blueprints.internals import PartlySaved, is_taped
+from ..core.posterior import Posterior
 from ..core.spec import Spec
 from ..core.statistics import Statistics
+from ..deviations.bound import panels_of
 from ..deviations.formulas import expected_log_site
-from ..deviations.graph import SiteTensors
-from ..deviations.stack import Stack
+from ..deviations.graph import DeviatingSites
 from ..errors import UnsupportedModelError
 from ..files import schema
-from ..fitting.meta.mixed import default_priors
 from ..fitting.meta.plan import Plan, best_posterior, evidence_sums
-from ..likelihoods.family import function_count
 from ..prediction.graph import Graph
 from ..privacy.risks import Risk, RiskKind
-from .base import Notes
 from .bridge import (
-    Parts,
+    assign_alike,
     inducing_for,
     inducing_points_at,
     likelihood_sketches,
     q_parameters,
+    retire,
     with_defaults,
 )
-from .checkpoint import SameSites
+from .checkpoint import Learned
 from .svgp import ModularSVGP
 from .watch import fingerprint
 
@@ -66,12 +60,16 @@ class _Made:
     noise: list[bytes]
 
 
-class PlannedSVGP(ModularSVGP):
+class PlannedSVGP(PartlySaved, ModularSVGP):
     """All of `MetaGP` that reads or replaces its plan: its bound, its risks and its files."""
 
     likelihood: Likelihood
     # A graph that holds rows can train on them at any later time.
     _traced_rows = False
+    # Whether any graph holds the sites as they are weighed now.
+    _traced_sites = False
+    # How often `fit` has changed what a graph would hold as constants.
+    _form = 0
 
     def disclosure_risks(self) -> tuple[Risk, ...]:
         outside = [_TRAINED_OUTSIDE] if self._trained_outside() else []
@@ -82,6 +80,7 @@ class PlannedSVGP(ModularSVGP):
         """`Σ_k E_q[log t_k] + Σ_n E_q[log p(y_n | f_n)] − KL[q ‖ p]`; `n` runs over `data`."""
         graph = self._in_tensorflow()[0]
         bound = self._module_term(graph) - self.prior_kl()
+        self._traced_sites |= not tf.executing_eagerly()
         if data is None:
             # Noise that only rows inform has a gradient of 0. GPflow's optimisers refuse None.
             idle = *self.likelihood.trainable_variables, *self.kernel.trainable_variables
@@ -100,63 +99,44 @@ class PlannedSVGP(ModularSVGP):
     def training_loss_closure(
         self, data: Data | tf.data.Iterator | None = None, *, compile: bool = True
     ) -> Callable[[], tf.Tensor]:
-        return super().training_loss_closure(data, compile=compile)
+        closure = super().training_loss_closure(data, compile=False)
+        if not compile:
+            return closure
+        compiled = tf.function(lambda form: closure(), autograph=False)
+        return lambda: compiled(self._form)  # traced again if `fit` has changed the form
 
-    @do_not_convert
-    def log_prior_density(self) -> tf.Tensor:
-        """That of the priors that you set, and in the mixed model of the default ones."""
-        if not self.deviations:
-            return super().log_prior_density()
-        sources: list[gpflow.Parameter] = []
-        with tf.init_scope():
-            plan, gp = self._present_plan(), self._parts().spec(sources)
+    def _left_out(self, of_checkpoint: bool) -> Container[str]:
+        return () if of_checkpoint else ("_learned",)  # a SavedModel's graphs hold all that already
 
-        def make() -> dict[int, tuple[Array, Array]]:
-            now = replace(plan, evidence=self._plan.evidence, new_count=self._plan.new_count)
-            return default_priors(now, gp.with_Z(self._parts().spec().Z))
+    def _take_fit(self, plan: Plan, gp: Spec, q: Posterior) -> None:
+        """Assign what can be. If a graph would miss the rest, retire the `q` that it holds."""
+        reformed = self._take_noise(gp, plan.default_noise)
+        if resized := q.mean.shape[2] != self.q_mu.shape[0]:
+            self.inducing_variable = inducing_for(self.kernel, inducing_points_at(gp.Z))
+        deviating = plan.spreads is not None or self._plan.spreads is not None
+        reweighed = self._traced_sites and plan.evidence.is_weighed()
+        if reformed or resized or deviating or reweighed:
+            retired, (self.q_mu, self.q_sqrt) = self.q_mu, q_parameters(q)
+            retire(retired)
+            self._form, self._traced_sites = self._form + 1, False
+        self._adopt(gp, q)
 
-        key = gp.tree, plan.default_kernel, plan.default_mean
-        total = super().log_prior_density()
-        for slot, (centre, width) in self._sites.tensors(key, make).items():
-            value, positive = (
-                sources[slot],
-                not isinstance(sources[slot].bijector, tfp.bijectors.Identity),
-            )
-            score = (tf.math.log(value / centre) if positive else value - centre) / width
-            total -= 0.5 * tf.reduce_sum(score**2)
-        return total
-
-    def _trackable_children(self, save_type: str = "checkpoint", **options: object) -> object:
-        children = super()._trackable_children(save_type, **options)
-        if save_type != "checkpoint":  # a SavedModel's graphs hold their own sites
-            children.pop("_same_sites", None)
-        return children
-
-    def __setstate__(self, state: dict[str, object]) -> None:
-        """A copy of a variable has a fixed size, so those that `fit` may resize are made anew."""
-        vars(self).update(state)
-        self.q_mu, self.q_sqrt = self._parts().live(isinstance(self.q_mu, Resizable))[4:6]
-
-    def _start(
-        self,
-        parts: Parts,
-        notes: Notes,
-        num_data: int | None,
-        plan: Plan,
-        sums: Statistics | None = None,
-    ) -> None:
-        """Become the meta-GP that has these parts as the solution of `plan`."""
-        self._take_parts(parts.live(plan.is_resizable), notes, True, num_data)
-        self._sites = SiteTensors((), live=True)
-        self._take_plan(plan, sums)
+    def _take_noise(self, gp: Spec, names: Collection[str]) -> bool:
+        """Give these outputs the likelihoods of `gp`. Returns whether any changed its form."""
+        others = assign_alike(
+            self.likelihood, self.outputs, likelihood_sketches(gp, self.outputs, names)
+        )
+        self.likelihood = with_defaults(self.likelihood, self.outputs, others)
+        return bool(others)
 
     def _take_plan(self, plan: Plan, sums: Statistics | None = None) -> None:
         """Record that the parameters are now the solution of `plan`."""
         self._plan, self._taped_rows = plan, False
+        deviations = () if plan.spreads is None else plan.deviations(self._parts().spec())
+        self._sites = DeviatingSites(deviations)
+        self._learned = vars(self).get("_learned") or Learned(self)
         objects = self.kernel, self.mean_function, self.likelihood
         self._made = _Made(*objects, self._parts().inducing_bytes(), self._noise_bytes(plan))
-        self._sites.assign(plan.deviations if self.deviations else ())
-        self._same_sites = SameSites(m.identity for m in plan.evidence.modules if self.deviations)
         self._note_checked(())
         if sums is not None:
             self._sums(lambda: sums)
@@ -196,26 +176,27 @@ class PlannedSVGP(ModularSVGP):
         return self._cache.get("sums", sources, make)
 
     def _module_term(self, graph: Graph) -> tf.Tensor:
-        """`Σ_k E_q[log t_k]` over the modules, which leaves out the rows of the last fit."""
-        functions = graph.conditional.functions
-        if self.deviations:
-            by_function, constant = self._sites.tensors("modules", self._module_stacks)
-            pairs = zip(functions, by_function)
-            return constant + sum(expected_log_site(f, one) for f, own in pairs for one in own)
-        with tf.init_scope():
-            evidence, gp = self._plan.without_new().evidence, self._parts().spec()
-            # Gradients keep every block alive, so here few large ones beat many small ones.
-            blocks, constant = evidence.blocks(gp.structure, self.outputs, 1)
-        return constant + sum(functions[b.function].expected_log_site(b.site[0]) for b in blocks)
+        def make() -> tuple[list[Any], float]:
+            # Statistics keep every block alive, so here few large ones beat many small ones.
+            plan, gp = self._plan.without_new(), self._parts().spec()
+            if plan.spreads is None:
+                return plan.evidence.blocks(gp.structure, self.outputs, 1)
+            kept = {witness for witnesses in plan.witnesses(gp) for witness in witnesses}
+            return panels_of(
+                self._plan.among(self._sites.deviations, gp, kept), 1
+            ), plan.evidence.constant()
 
-    def _module_stacks(self) -> tuple[list[list[Stack]], Array]:
-        """Each function's sites of the modules, and the sum of their `c`."""
-        plan, stacks = self._plan.without_new(), []
-        constant = plan.evidence.constant()
-        for sites, own in zip(self._sites.deviations, plan.witnesses):
-            stacks.append([stack for _, stack in sites.stacks(block_length(4), range(len(own)))])
-            constant += sum(witness.gain_in_constant for witness in sites.known[: len(own)])
-        return stacks, np.array(constant)
+        with tf.init_scope():
+            blocks, constant = self._cache.get("blocks", lambda: self._sites, make)
+        functions = graph.conditional.functions
+        if deviations := self._sites.deviations:
+            terms = (
+                expected_log_site(functions[b.function], deviations[b.function].spread, b.stack)
+                for b in blocks
+            )
+        else:
+            terms = (functions[b.function].expected_log_site(b.site[0]) for b in blocks)
+        return constant + sum(terms)
 
     def _trained_outside(self) -> bool:
         return (self._taped_rows or self._traced_rows) and not self._is_as_checked()
@@ -230,24 +211,15 @@ class PlannedSVGP(ModularSVGP):
         return replace(self._present_plan(), new_count=0)
 
     def _over(self, plan: Plan, gp: Spec, sums: Statistics | None = None) -> Self:
-        """A copy for another plan, with the values and the noise of `gp`, and the best `q`."""
-        if not self.deviations:
+        """A copy for another plan, with the `Z*` and the noise of `gp`, and the best `q`."""
+        if plan.spreads is None:
             sums = sums or evidence_sums(plan.evidence, plan, gp)
-        kernel, mean, likelihood, inducing, _, _, deviations = self._parts()
-        copies = gpflow.utilities.deepcopy((kernel, mean, likelihood, inducing, deviations))
-        kernel, mean, likelihood, inducing, deviations = copies
-        if gp.Z.tobytes() != self._parts().inducing_bytes():
-            inducing = inducing_for(kernel, inducing_points_at(gp.Z))
+        parts = self._parts().copy_at(gp.Z, best_posterior(plan, gp, sums))
         sketches = likelihood_sketches(gp, plan.outputs, plan.default_noise)
-        likelihood = with_defaults(likelihood, plan.outputs, sketches)
-        q = best_posterior(plan, gp, sums)
-        parts = Parts(kernel, mean, likelihood, inducing, *q_parameters(q), deviations)
-        parts.assign(gp, q)
-        meta, notes = (
-            object.__new__(type(self)),
-            replace(self._notes, columns=plan.evidence.columns),
-        )
-        meta._start(parts, notes, self.num_data, plan, sums)
+        parts = parts._replace(likelihood=with_defaults(parts.likelihood, plan.outputs, sketches))
+        notes = replace(self._notes, columns=plan.evidence.columns)
+        meta = self._from_parts(parts, notes, True, self.num_data)
+        meta._take_plan(plan, sums)
         return meta
 
     def record(self) -> schema.Record:
@@ -258,10 +230,9 @@ class PlannedSVGP(ModularSVGP):
     def from_record(cls, record: schema.Record) -> Self:
         assert isinstance(record, schema.MetaRecord)
         meta = super().from_record(record.model)
-        notes, counts = meta._notes, tuple(map(function_count, meta._schema()[2]))
-        others = {"outputs": meta.outputs, "function_counts": counts, "jitter": notes.jitter}
-        plan = meta._on_own_scales(Plan.from_record(record.plan, notes.columns, **others))
-        meta._start(meta._parts(), notes, meta.num_data, plan)
+        notes = meta._notes
+        plan = Plan.from_record(record.plan, notes.columns, meta.outputs, notes.jitter)
+        meta._take_plan(meta._on_own_scales(plan))
         if record.trained_outside:
             meta._taped_rows, meta._notes = True, replace(meta._notes, checked="")
         return meta

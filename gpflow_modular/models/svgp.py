@@ -122,7 +122,7 @@ class ModularSVGP(BaseSVGP):
             yield trainer
         self._log = FitLog(tuple(trainer.log))
 
-    def _adopt(self, gp: Spec, q: Posterior | None) -> None:
+    def _adopt(self, gp: Spec, q: Posterior) -> None:
         roots = None if self.whiten else np.concatenate(Prior.of(gp, self._notes.jitter).roots)
         with self._cache.lock:
             self._parts().assign(gp, q, roots)

@@ -11,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 
 from ..blueprints.internals import is_bookkeeping, read_together
-from ..blueprints.variables import Held
 
 Made = TypeVar("Made")
 
@@ -50,7 +49,6 @@ def _marker(cls: type) -> Callable[..., None]:
         (int | float | str | slice | NoneType | np.generic, lambda item, marks: marks.append(item)),
         (gpflow.Parameter, _mark_parameter),
         (tf.Variable, lambda item, marks: marks.append(_Unread([item]))),
-        (Held, lambda item, marks: marks.append(item.version)),
         (tf.Module, _mark_module),
         (tf.Tensor, lambda item, marks: marks.append(item.ref())),  # it cannot change
         (np.ndarray, lambda item, marks: marks.append(item.tobytes())),

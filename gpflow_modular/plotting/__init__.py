@@ -5,14 +5,6 @@ Matplotlib is the extra `plot`, and is imported only when something is drawn.
 
 from .effects import plot_effect
 from .fits import plot_fit, plot_map
-from .sites import plot_correlation, plot_forest, plot_report, plot_sites
+from .sites import plot_correlation, plot_report, plot_sites
 
-__all__ = [
-    "plot_correlation",
-    "plot_effect",
-    "plot_fit",
-    "plot_forest",
-    "plot_map",
-    "plot_report",
-    "plot_sites",
-]
+__all__ = ["plot_correlation", "plot_effect", "plot_fit", "plot_map", "plot_report", "plot_sites"]

@@ -71,11 +71,3 @@ def along(ax: "Axes", x: Array, times: bool) -> Array | pd.DatetimeIndex:
     ax.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
     ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
     return pd.to_datetime(x, unit="s")
-
-
-def chosen_function(snapshot: Snapshot, output: str | None) -> str:
-    """The name of the function that `output` means: an output's first, and by default the first."""
-    names = snapshot.function_names
-    output = f"{output}[0]" if f"{output}[0]" in names else output or names[0]
-    check_choice("output", output, names)
-    return output

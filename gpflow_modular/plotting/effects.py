@@ -11,7 +11,7 @@ from ..diagnostics.effect import Contrast
 from ..errors import ArgumentError, check_level
 from ..numerics.threads import computing
 from ..prediction.predictor import Predictor
-from .axes import along, as_text, axes_for, chosen_function, holds_times, snapshot_of
+from .axes import along, as_text, axes_for, check_choice, holds_times, snapshot_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +35,8 @@ def plot_effect(
     """
     check_level(level)
     snapshot, names = snapshot_of(model), snapshot_of(model).function_names
-    output = chosen_function(snapshot, output)
+    output = f"{output}[0]" if f"{output}[0]" in names else output or names[0]
+    check_choice("output", output, names)
     contrast = Contrast(snapshot, X, column)
     values, labels = contrast.cells[:, contrast.position], contrast.column.labels
     if not (labels or len(distinct := np.unique(values[~np.isnan(values)])) > 1):
@@ -46,8 +47,9 @@ def plot_effect(
         grid = distinct if len(distinct) == 2 else np.linspace(distinct[0], distinct[-1], 60)
     contrast.cells = contrast.cells[:: -(-len(values) * len(grid) // policy.PLOTTED_EFFECT_ROWS)]
     start = grid[0] if labels or len(grid) == 2 else None
-    table = contrast.between([(start, x) for x in grid], level)
-    estimate, _, lower, upper = table[:, names.index(output)].T
+    estimate, _, lower, upper = np.transpose(
+        [contrast.between(start, x, level)[names.index(output)] for x in grid]
+    )
     ax = axes_for(ax)
     if start is None:
         x = along(ax, grid, holds_times(X, snapshot.columns, contrast.position))

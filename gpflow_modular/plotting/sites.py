@@ -1,18 +1,15 @@
 """Plots of a merge: its sites, and how its outputs go together."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..aliases import Inputs
-from ..data.columns import ColumnKey
 from ..errors import ArgumentError, check_level
 from ..models.meta import MetaGP
 from ..models.svgp import ModularSVGP
-from .axes import as_text, axes_for, check_choice, chosen_function
+from .axes import as_text, axes_for, check_choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -91,44 +88,4 @@ def plot_sites(
     ax.set_yticks(named, [as_text(name) for name in table.index[named]])
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set(xlabel=f"offset in {as_text(output)}, on the link's scale", ylabel=f"{len(table)} sites")
-    return ax
-
-
-def plot_forest(
-    meta: MetaGP,
-    X: Inputs,
-    column: ColumnKey,
-    values: Sequence[object],
-    *,
-    output: str | None = None,
-    level: float = 0.95,
-    ax: "Axes | None" = None,
-) -> "Axes":
-    """Each site's effect, the average effect, and the prediction interval for a new site.
-
-    :param output: the output, or one function of it such as `"y[1]"`; by default the first.
-    """
-    if not isinstance(meta, MetaGP):
-        raise ArgumentError(f"meta must be a MetaGP, not a {type(meta).__name__}.")
-    output = chosen_function(meta.snapshot(), output)
-    sites = meta.site_effects(X, column, values, level=level)
-    sites = sites.xs(output, level="output") if sites.index.nlevels > 1 else sites
-    average, new = (
-        model.effect(X, column, values, level=level).loc[output]
-        for model in (meta, meta.for_new_site())
-    )
-    # The last two rows keep their room, however many sites there are.
-    ax, step = axes_for(ax), max(len(sites) / _MOST_BARS, 1)
-    places, last = np.arange(len(sites)), len(sites) + step * np.array([0.5, 1.5])
-    ax.hlines(places, sites["lower"], sites["upper"], "C0")
-    ax.scatter(sites["estimate"], places, 30 / step, "C0", "s", zorder=3)
-    corners = average[["lower", "estimate", "upper", "estimate"]]
-    ax.fill(corners, last[0] + step * np.array([0, 0.3, 0, -0.3]), "black")
-    ax.hlines(last[1], new["lower"], new["upper"], "C3", linewidth=3)
-    named = places if len(sites) <= _MOST_BARS else places[:0]
-    ax.set_yticks([*named, *last], [*map(as_text, sites.index[named]), "average", "a new site"])
-    ax.axvline(0, color="black", linewidth=0.8)
-    ax.set_ylim(last[1] + step, -step)
-    before, after = values
-    ax.set_xlabel(as_text(f"effect on {output} of {column}, from {before} to {after} (link scale)"))
     return ax

@@ -10,7 +10,7 @@ from .. import policy
 from ..core.blocks import block_length
 from ..core.conditional import Conditional
 from ..core.kernels import mix_variances
-from ..deviations.graph import SiteTensors, mixture_moments
+from ..deviations.graph import DeviatingSites, SiteTensors, mixture_moments
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class Graph:
     conditional: Conditional
 
     @staticmethod
-    def of(conditional: Conditional, sites: SiteTensors) -> "Graph":
-        return DeviatingGraph(conditional, sites) if sites.deviations else Graph(conditional)
+    def of(conditional: Conditional, sites: DeviatingSites) -> "Graph":
+        return DeviatingGraph(conditional, sites.each) if sites.each else Graph(conditional)
 
     def __call__(
         self, X: TensorType, full_cov: bool = False, full_output_cov: bool = False
@@ -101,12 +101,12 @@ class Graph:
 class DeviatingGraph(Graph):
     """The same under deviations."""
 
-    sites: SiteTensors
+    sites: Sequence[SiteTensors]
 
     def __call__(
         self, X: TensorType, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
-        X, J = tf.convert_to_tensor(X, tf.float64), len(self.sites.deviations)
+        X, J = tf.convert_to_tensor(X, tf.float64), len(self.sites)
         D, lead, rows = self.conditional.latents[0].Z.shape[-1], tf.shape(X)[:-2], tf.shape(X)[-2]
 
         def of_set(X: tf.Tensor) -> MeanAndVariance:
@@ -132,10 +132,8 @@ class DeviatingGraph(Graph):
         return self._moments(X, False, False)
 
     def _moments(self, X: tf.Tensor, full_cov: bool, full_output_cov: bool) -> MeanAndVariance:
-        functions = self.conditional.functions
-        means, variances, doubts = zip(
-            *(mixture_moments(f, self.sites, X, full_cov) for f in functions)
-        )
+        pairs = zip(self.conditional.functions, self.sites)
+        means, variances, doubts = zip(*(mixture_moments(*pair, X, full_cov) for pair in pairs))
         mean = tf.stack(means, -1)
         if not full_output_cov:
             return mean, tf.stack(variances, 0 if full_cov else -1)

@@ -14,11 +14,15 @@ from ..core.kernels import ModularCoregionalization, covariance, latent_kernels
 from ..core.structure import inducing_inputs
 from ..data.columns import Columns
 from ..data.inputs import read_tensor
-from ..deviations.graph import SiteTensors
+from ..deviations.graph import DeviatingSites
 from ..numerics.ops import TENSORFLOW
 from .graph import Graph
 from .tensors import CellReader
 
+_RETIRED = (
+    "q is not finite. If fit has changed the meta-GP's form since this function or posterior was "
+    "made, make it again"
+)
 _STALE = "The model was trained after this posterior was made. Make it again, or update_cache()"
 
 
@@ -30,13 +34,11 @@ class ModularPosterior(posteriors.BasePosterior):
         *arguments: object,
         jitter: float | None = None,
         columns: Columns | None = None,
-        sites: SiteTensors | None = None,
-        deviations: Sequence[gpflow.kernels.Kernel] = (),
+        sites: DeviatingSites | None = None,
         **options: object,
     ) -> None:
         self.jitter = gpflow.default_jitter() if jitter is None else jitter
-        self.columns, self.sites = columns, sites or SiteTensors(())
-        self.deviations = list(deviations)
+        self.columns, self.sites = columns, sites or DeviatingSites(())
         super().__init__(*arguments, **options)
 
     @do_not_convert
@@ -60,7 +62,7 @@ class ModularPosterior(posteriors.BasePosterior):
             K = covariance(kernel, Z, Z)
             jitter = self.jitter * tf.reduce_mean(tf.linalg.diag_part(K))
             basis = TENSORFLOW.whitener(K + jitter * TENSORFLOW.eye_like(K))
-            mean = self.q_mu[:, q]
+            mean = tf.debugging.check_numerics(self.q_mu[:, q], _RETIRED)
             root = tf.convert_to_tensor(self.q_sqrt)
             root = tf.linalg.diag(root[:, q]) if root.shape.rank == 2 else root[q]
             if not self.whiten:
@@ -72,8 +74,7 @@ class ModularPosterior(posteriors.BasePosterior):
         """:param factors: cached ones, in place of those of the present values."""
         factors = factors or [latent[1:] for latent in self.latents()]
         return Graph.of(
-            Conditional.of_tensors(self.kernel, self.mean_function, factors, self.deviations),
-            self.sites,
+            Conditional.of_tensors(self.kernel, self.mean_function, factors), self.sites
         )
 
     def _read(self, X: Inputs) -> TensorType:
@@ -87,9 +88,7 @@ class ModularPosterior(posteriors.BasePosterior):
         turned = (latent.turned(TENSORFLOW) for latent in self.latents())
         parts = map(tf.stack, zip(*((v.basis, v.mean, v.root) for v in turned)))
         cached = tf.convert_to_tensor(self.q_mu), *parts
-        # A fit may change the number of inducing points, which is every axis but the latents'.
-        axes = (True, False), (False, True, True), (False, True), (False, True)
-        return tuple(map(posteriors.PrecomputedValue, cached, axes))
+        return tuple(posteriors.PrecomputedValue(t, (False,) * t.shape.rank) for t in cached)
 
     @do_not_convert
     def _conditional_fused(
@@ -108,14 +107,10 @@ class ModularPosterior(posteriors.BasePosterior):
         points = enumerate(inducing_inputs(self.X_data, self.q_mu.shape[1]))
         # The kernel is read as it is now, and with older factors it would give nonsense.
         with tf.control_dependencies(
-            [tf.debugging.Assert(_equal(cache[0], tf.convert_to_tensor(self.q_mu)), [_STALE])]
+            [tf.debugging.Assert(tf.reduce_all(cache[0] == self.q_mu), [_STALE])]
         ):
             factors = [[tf.identity(Z), *(part[q] for part in cache[1:])] for q, Z in points]
         return self.graph(factors)(Xnew, full_cov, full_output_cov)
-
-
-def _equal(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_all(tf.raw_ops.Equal(x=first, y=second, incompatible_shape_error=False))
 
 
 posteriors.get_posterior_class.add(

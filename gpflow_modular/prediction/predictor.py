@@ -12,7 +12,7 @@ from gpflow.likelihoods import Likelihood
 from gpflow.utilities import assert_params_false
 from tensorflow.autograph.experimental import do_not_convert
 
-from ..aliases import Array, Data, Inputs
+from ..aliases import Data, Inputs
 from ..blueprints.internals import is_taped
 from ..data.columns import ColumnKey, Columns
 from ..data.dataset import read_data
@@ -137,19 +137,13 @@ class Predictor:
         :param of: `"mean"` gives the sd and the interval of the mean and not of an observation,
             and adds `<name>_p_<class>_lower` and `_upper`.
         """
-        snapshot, inputs, index = self._to_predict(X, level, of)
-        return pd.DataFrame(snapshot.table(inputs, level, of == "mean"), index=index)
-
-    def _to_predict(
-        self, X: Inputs, level: float, of: str
-    ) -> tuple[Snapshot, Array, pd.Index | None]:
-        """Check the arguments of `predict`. Returns the snapshot, the inputs and their index."""
         check_level(level)
         if of not in ("observation", "mean"):
             raise ArgumentError(f'of must be "observation" or "mean", not {of!r}.')
         snapshot = self.snapshot()
         X = as_table(X, "X", snapshot.columns.names)
-        return snapshot, snapshot.read(X), X.index if isinstance(X, Table) else None
+        index = X.index if isinstance(X, Table) else None
+        return pd.DataFrame(snapshot.table(snapshot.read(X), level, of == "mean"), index=index)
 
     @property
     def levels(self) -> dict[ColumnKey, tuple[str, ...]]:

@@ -1,7 +1,7 @@
 """A trained GP as plain arrays, and what it predicts, in NumPy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from ..core.structure import Output, Structure
 from ..data.columns import Columns
 from ..data.inputs import read_inputs
 from ..data.tables import Table
-from ..deviations.graph import SiteTensors
+from ..deviations.graph import DeviatingSites
 from ..deviations.mixture import Mixture
 from ..deviations.model import Deviations
 from ..errors import NumericalError
@@ -75,22 +75,18 @@ class Snapshot:
             ]
 
     @cached_property
-    def site_noise(self) -> dict[int, Array]:
-        """By function: each site's noise variance, if the likelihood has one for its very sites."""
-        found = {}
-        for output in self.structure.outputs if self.deviations else ():
-            j, variance = output.functions.start, output.noise and output.node["variance"]
-            if isinstance(variance, Node) and variance.cls is SiteNoise:
-                arrays = (self.gp.values[slot.index] for slot in variance["near"]["items"])
-                if all(map(np.array_equal, arrays, self.deviations[j].near)):
-                    found[j] = self.gp.values[variance["variances"].index]
-        return found
+    def _noise_comes_along(self) -> list[bool]:
+        """For each output, whether its noise is what its function's mixture finds on the way."""
 
-    def for_rows_of(self, deviations: tuple[Deviations, ...], gp: Spec) -> "Snapshot":
-        """With other sites, and with the likelihood of `gp`. The shared function is the same."""
-        other = replace(self, gp=gp, deviations=deviations)
-        vars(other)["conditional"] = self.conditional
-        return other
+        def same(output: Output) -> bool:
+            variance = output.node["variance"] if output.noise and self.deviations else None
+            if not (isinstance(variance, Node) and variance.cls is SiteNoise):
+                return False
+            deviations = self.deviations[output.functions.start]
+            noise = self.gp.values[variance["noise"].index]
+            return len(deviations.witnesses) > 1 and np.array_equal(deviations.near.noise, noise)
+
+        return [same(output) for output in self.structure.outputs]
 
     @cached_property
     def _likelihoods(self) -> dict[Output, Likelihood]:
@@ -125,14 +121,14 @@ class Snapshot:
 
     def constants(self) -> tuple[Graph, Likelihood]:
         """The functions and the likelihood, as TensorFlow constants."""
-        kernel, mean, likelihood, _, *deviations = self.gp.constants(self.gp.tree)
+        kernel, mean, likelihood, _ = self.gp.constants(self.gp.tree)
         factors = tf.nest.map_structure(tf.constant, [v[1:] for v in self.conditional.latents])
-        conditional = Conditional.of_tensors(kernel, mean, factors, deviations)
+        conditional = Conditional.of_tensors(kernel, mean, factors)
         return Graph.of(conditional, self._site_tensors), reading_last(computable(likelihood))
 
     @cached_property
-    def _site_tensors(self) -> SiteTensors:
-        return SiteTensors(self.deviations)
+    def _site_tensors(self) -> DeviatingSites:
+        return DeviatingSites(self.deviations)
 
     def read(self, X: Inputs | Table, observations: bool = True) -> Array:
         """The inputs, followed by the likelihoods' columns if observations are to be predicted."""
@@ -140,10 +136,6 @@ class Snapshot:
 
     def predict_f(self, X: Array) -> list[Array]:
         return self._by_chunk(lambda X: self._marginals(X)[:2], X)
-
-    def shared_mean(self, X: Array) -> Array:
-        """The posterior mean of the shared functions at the inputs `X`, `[n, J]`."""
-        return self.conditional.marginals(X)[0] + self.conditional.mean(X)
 
     def predict_y(self, X: Array) -> list[Array]:
         def chunk(X: Array) -> list[Array]:
@@ -174,7 +166,7 @@ class Snapshot:
         return dict(zip(names, self._by_chunk(lambda X: self._summaries(X, tails, of_mean), X)))
 
     def _by_chunk(self, function: Callable[..., Sequence[Array]], *arrays: Array) -> list[Array]:
-        rows, length = len(arrays[0]), min(block_length(len(self.gp.Z)), policy.QUADRATURE_ROWS)
+        rows, length = len(arrays[0]), min(block_length(self.prior.size), policy.QUADRATURE_ROWS)
         if rows <= policy.HANDFUL:
             return list(function(*arrays))
         with computing():
@@ -182,7 +174,7 @@ class Snapshot:
             # Rows of one site go together, so that each chunk needs few of the sites.
             order = (
                 np.argsort(self.mixtures[0].nearest_site(self._inputs(arrays[0])))
-                if self.mixtures and self.mixtures[0].needs_search
+                if self.mixtures
                 else None
             )
             spans: list[slice | Array] = [
@@ -208,12 +200,10 @@ class Snapshot:
         if np.isnan(X := X[:, : self.columns.width]).any():
             return Gaps(NUMPY, self.gp.Z).marginals(self._marginals, X)
         if self.mixtures:
-            by_function = []
-            for j, mixture in enumerate(self.mixtures):
-                sites, variances = mixture.shares(X), self.site_noise.get(j)
-                noise = np.zeros(len(X)) if variances is None else sites.noise(NUMPY, variances)
-                by_function.append([*mixture.marginals(X, sites), noise])
-            return [np.stack(part, 1) for part in zip(*by_function)]
+            return [
+                np.stack(part, 1)
+                for part in zip(*(mixture.marginals(X) for mixture in self.mixtures))
+            ]
         mean, var = self.conditional.marginals(X)
         return mean + self.conditional.mean(X), var
 
@@ -221,19 +211,19 @@ class Snapshot:
         self, output: Output, method: Callable[..., object], X: Array, *cells: Array
     ) -> list[Array]:
         arrays = (cell[None] for cell in (self._for_likelihood(output, X), *cells))
-        return [part[0] for part in traced.call(output.node, method, self.gp.batched, *arrays)]
+        return [part[0] for part in traced.call(output.node, method, self.prior.values, *arrays)]
 
     def observation(
         self, output: Output, X: Array, mean: Array, var: Array, noise: Array | None = None
     ) -> Sequence[Array]:
         mean, var = mean[:, output.functions], var[:, output.functions]
-        if noise is not None and output.functions.start in self.site_noise:
+        if noise is not None and self._noise_comes_along[self.structure.outputs.index(output)]:
             return mean, var + noise[:, output.functions]
         if output.noise and output.noise.slot is not None:
-            levels = output.noise.constant(self.gp.batched)
+            levels = output.noise.constant(self.prior.values)
             return mean, var + levels[output.column % len(levels)]
         if output.noise:
-            return mean, var + output.noise_at(self.gp.batched, self._inputs(X)[None])[0][0].T
+            return mean, var + output.noise_at(self.prior.values, self._inputs(X)[None])[0][0].T
         if moments := self._moments[output]:
             return moments(self._for_likelihood(output, X), mean, var)
         return self._through(output, _mean_and_var, X, mean, var)

@@ -9,7 +9,7 @@ from scipy import special, stats
 from support import GRID, LIKELIHOODS, drawn, rows
 
 import gpflow_modular as gm
-from gpflow_modular.core.earlier import SlopedMatern52
+from gpflow_modular.core.kernels import SlopedMatern52
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpflow_modular.WithheldRowsWarning")
 COLUMNS = ["age", "arm", "policy"]

@@ -11,12 +11,9 @@ from gpflow.functions import Function
 from gpflow.kernels import Kernel
 from gpflow.likelihoods import Likelihood
 
-from ...aliases import Array
 from ...blueprints.tree import POSITIVE, Node, Slot, Tree, map_slots, slots_of
-from ...core.covariance import PROFILES
-from ...core.earlier import SlopedMatern52
-from ...core.kernels import mixed
-from ...core.mixed import SharedKernel
+from ...core.covariance import PROFILES, stationary_part
+from ...core.kernels import SlopedMatern52, mixed
 from ...core.seasonal import Seasonal, seasonal_sketch
 from ...data.columns import Columns
 from ...errors import IncompatibleModulesError, listing
@@ -25,7 +22,7 @@ from ...evidence.member import Member
 from ...likelihoods import HeterogeneousLikelihood
 from ...likelihoods.family import function_count
 from ...likelihoods.heterogeneous import declared_outputs, output_likelihoods
-from ..starts.sizing import Sizes, default_kernel, default_mean
+from ..starts.sizing import Sizes, default_kernel, default_mean, sloped_kernel
 from ..widen import copy_of
 from .noise import default_likelihood
 
@@ -77,7 +74,6 @@ def kernel_for(
     sizes: Sizes,
     columns: Columns,
     latents: int | None,
-    is_mixed: bool,
     form: Kernel | None = None,
 ) -> tuple[Kernel, list[int]]:
     """A sketch of the kernel, and which of its latents are copies that need no sizing.
@@ -88,24 +84,20 @@ def kernel_for(
     sketches = [
         (copy_of(form), False)
         if form
-        else _latent(*by_function[q % len(by_function)], columns, is_mixed)
+        else _latent(*by_function[q % len(by_function)], columns)
         if q < len(by_function)
-        else (SharedKernel.default(inputs) if is_mixed else default_kernel(inputs), False)
+        else (default_kernel(inputs), False)
         for q in range(count)
     ]
     copies = [q for q, (_, copied) in enumerate(sketches) if copied]
     if len(by_function) == count == 1:
         return sketches[0][0], copies
-    return mixed([kernel for kernel, _ in sketches], first_mixing(sizes, count)), copies
-
-
-def first_mixing(sizes: Sizes, latents: int) -> Array:
-    """The `W` that a search starts from, `[J, latents]`."""
+    loadings = np.eye(len(by_function), count)
+    if count != len(by_function):  # any start will do that is nowhere zero and has full rank
+        loadings += 0.3 * np.cos(1 + np.outer(np.arange(len(by_function)), 1 + np.arange(count)))
     sd = np.sqrt(sizes.variance[0])
-    loadings = np.eye(len(sd), latents)
-    if latents != len(sd):  # any start will do that is nowhere zero and has full rank
-        loadings += 0.3 * np.cos(1 + np.outer(np.arange(len(sd)), 1 + np.arange(latents)))
-    return loadings * sd[:, None] / sd[np.arange(latents) % len(sd)]
+    W = loadings * sd[:, None] / sd[np.arange(count) % len(by_function)]
+    return mixed([kernel for kernel, _ in sketches], W), copies
 
 
 def mean_for(by_function: Sequence[tuple[list[Member], int]]) -> tuple[Function, bool]:
@@ -116,15 +108,12 @@ def mean_for(by_function: Sequence[tuple[list[Member], int]]) -> tuple[Function,
         return functions.Zero(len(by_function)), True
     single = len(by_function) == 1 and all(len(member.module.sites) == 1 for member in members)
     agreed = _agreed(members, nodes) if single else None
-    if agreed and (agreed.is_set or agreed.is_equal or nodes[0].cls is not functions.Constant):
+    if agreed and (agreed.is_set or nodes[0].cls is not functions.Constant):
         return agreed.sketch, True
     return default_mean(len(by_function)), False
 
 
-def _latent(
-    members: list[Member], offset: int, columns: Columns, is_mixed: bool
-) -> tuple[Kernel, bool]:
-    """The form that the modules' kernels share, if the user chose it, and else the default."""
+def _latent(members: list[Member], offset: int, columns: Columns) -> tuple[Kernel, bool]:
     inputs = columns.width
     structures = [member.module.source.structure for member in members]
     nodes = [
@@ -136,20 +125,20 @@ def _latent(
     seasonal = [node for node in nodes if node.cls is Seasonal and _is_learned(node)]
     if len(times := {node["column"] for node in seasonal}) == 1:
         return seasonal_sketch(sum({node["periods"] for node in seasonal}, ()), *times), False
-    families = {node.cls for node in nodes}
-    agreed = _agreed(members, nodes) if nodes and len(nodes) == len(members) else None
-    dims = agreed.sketch.active_dims if agreed else slice(None)
-    chosen = agreed and (agreed.is_set or len(np.arange(inputs)[dims]) < inputs)
-    family = nodes[0].cls if len(families) == 1 and len(nodes) == len(members) else kernels.Matern52
-    # A small default module has a squared exponential, which is no choice of the user's.
-    made = all(member.module.learned_kernel for member in members)
-    usual = family is kernels.Matern52 or (family is kernels.SquaredExponential and made)
-    sloped = families & {SharedKernel, SlopedMatern52}
-    if not chosen and (sloped or (is_mixed and usual)):
-        return SharedKernel.default(inputs), False
-    if agreed and (agreed.is_set or agreed.is_equal or family not in PROFILES):
+    if not nodes or len(nodes) < len(members):
+        return default_kernel(inputs), False
+    if (agreed := _agreed(members, nodes)) and (
+        agreed.is_set or stationary_part(nodes[0].cls) not in PROFILES
+    ):
         return agreed.sketch, True
-    return default_kernel(inputs, family if family in PROFILES else kernels.Matern52, dims), False
+    families = {node.cls for node in nodes}
+    sees_all = not agreed or len(np.arange(inputs)[agreed.sketch.active_dims]) == inputs
+    if (columns.is_study or SlopedMatern52 in families) and sees_all:
+        return sloped_kernel(inputs), False
+    if len(families) > 1 or nodes[0].cls not in PROFILES:
+        return default_kernel(inputs), False
+    dims = agreed.sketch.active_dims if agreed else slice(None)
+    return default_kernel(inputs, nodes[0].cls, dims), False
 
 
 def _is_learned(node: Node) -> bool:
@@ -160,8 +149,7 @@ class _Agreed(NamedTuple):
     """The largest module's kernel or mean, with the settings that all modules gave theirs."""
 
     sketch: Kernel | Function
-    # Whether they all have its values too, and whether all held, bounded or put a prior on any.
-    is_equal: bool
+    # Whether they all have its values too, or all held, bounded or put a prior on any of them.
     is_set: bool
 
 
@@ -183,10 +171,9 @@ def _agreed(members: Sequence[Member], nodes: Sequence[Node]) -> _Agreed | None:
             slot = replace(plain, trainable=slot.trainable)
         held = same and not any(s.trainable for _, s in by_member)
         settled[slot.index] = replace(slot, trainable=plain.trainable and not held)
-        ours = largest_node.cls in (SharedKernel, SlopedMatern52) and not slot.trainable
-        equal, is_set = equal and same, is_set or (settled[slot.index] != plain and not ours)
+        equal, is_set = equal and same, is_set or settled[slot.index] != plain
     tree = map_slots(largest_node, lambda slot: settled[slot.index])
-    return _Agreed(largest.module.source.gp.sketch(tree), equal, is_set)
+    return _Agreed(largest.module.source.gp.sketch(tree), equal or is_set)
 
 
 def _plain(slot: Slot) -> Slot:

@@ -14,17 +14,16 @@ from ..placement import cluster, cluster_by_task, pivots
 from ..starts.terms import index_columns
 from .plan import Plan
 from .survey import Survey
-from .weighing import overlap
 
 
-def place(plan: Plan, gp: Spec, headroom: float = policy.HEADROOM, share: float = 1.0) -> Spec:
+def place(
+    plan: Plan, gp: Spec, survey: Survey, headroom: float = policy.HEADROOM, share: float = 1.0
+) -> Spec:
     """`gp` with a default `Z*`: as many points as were asked for, or as the evidence needs.
 
     :param share: of the usual cap on its size.
     """
-    structure, survey = gp.structure, plan.survey
-    if structure.deviations:
-        return gp.with_Z(_for_mixed_model(plan, gp))
+    structure = gp.structure
     stationary = [c for c in structure.covariances if isinstance(c, Stationary)]
     roomy = {c.lengthscales: gp.values[c.lengthscales] * headroom for c in stationary}
     prior = Prior.of(
@@ -37,7 +36,7 @@ def place(plan: Plan, gp: Spec, headroom: float = policy.HEADROOM, share: float 
     most = policy.most_meta_inducing(len(prior.Z))
     one_grid = all(
         len(witness.site.Z) == len(survey.points)
-        for witnesses in plan.witnesses
+        for witnesses in plan.witnesses(gp)
         for witness in witnesses
     )
     if plan.num_inducing == len(survey.points) or (
@@ -45,11 +44,9 @@ def place(plan: Plan, gp: Spec, headroom: float = policy.HEADROOM, share: float 
     ):
         Z = survey.points
     elif plan.num_inducing:
-        unit = np.full(len(survey.extent), np.inf)
-        for kernel in stationary:
-            unit[kernel.dims] = np.minimum(unit[kernel.dims], gp.values[kernel.lengthscales])
-        unit = np.where(np.isfinite(unit), unit, survey.extent)
-        Z = _spread_over(survey, gp, unit, prior.latent_variances[0] @ weights, plan.num_inducing)
+        Z = _spread_over(
+            survey, gp, stationary, prior.latent_variances[0] @ weights, plan.num_inducing
+        )
     else:
         Z = pivots(
             prior,
@@ -66,32 +63,15 @@ def place(plan: Plan, gp: Spec, headroom: float = policy.HEADROOM, share: float 
     return gp.with_Z(Z)
 
 
-def _for_mixed_model(plan: Plan, gp: Spec) -> Array:
-    """Enough points for the detail that modules share, which depends on no hyperparameter.
-
-    Where `d` modules overlap, they show a few times as much detail as one of them does. A
-    module that has its region to itself shares none, and keeps its detail as its local part.
-    """
-    survey, count = plan.survey, plan.num_inducing
-    if not count:
-        shared = 0.0
-        for witnesses in filter(None, plan.witnesses):
-            sizes = np.array([len(witness.site.Z) for witness in witnesses])
-            _, others, alone, _ = overlap(witnesses)
-            depth = np.where(others < policy.CROWD, others + 1, len(sizes))
-            overlapping = np.sum((1 - alone) / depth)
-            shared = max(shared, policy.POINTS_A_SHARED_ONE * overlapping, sizes.max())
-        most = policy.most_meta_inducing(len(gp.structure.latents))
-        count = min(max(round(shared), policy.SHARED_INDUCING), most, len(survey.points))
-    if count == len(survey.points):
-        return survey.points
-    scales = survey.sizes.lengthscales[0].min(0)
-    unit = np.sqrt(scales * np.maximum(survey.extent, scales))
-    return _spread_over(survey, gp, unit, survey.sizes.variance[0] @ survey.weights, count)
-
-
-def _spread_over(survey: Survey, gp: Spec, unit: Array, weights: Array, count: int) -> Array:
-    """k-means centres of the modules' points, with distances measured in `unit`."""
+def _spread_over(
+    survey: Survey, gp: Spec, stationary: list[Stationary], weights: Array, count: int
+) -> Array:
+    unit = np.full(len(survey.extent), np.inf)
+    for covariance in stationary:
+        unit[covariance.dims] = np.minimum(
+            unit[covariance.dims], gp.values[covariance.lengthscales]
+        )
+    unit = np.where(np.isfinite(unit), unit, survey.extent)
     shares = np.round(np.sqrt(weights / weights.max()), 4) + 1e-4
     structure = gp.structure
     if whole := index_columns(structure.kernel, structure.mean_node, len(unit)):
@@ -102,7 +82,7 @@ def _spread_over(survey: Survey, gp: Spec, unit: Array, weights: Array, count: i
 
 def reaches(plan: Plan, gp: Spec, addition: Evidence) -> bool:
     """Whether `Z*` is the user's, or represents further modules about as well as the plan's."""
-    if not plan.places_inducing(gp):
+    if not (plan.default_inducing and gp.structure.learns_inducing):
         return True
     prior = Prior.of(gp, plan.jitter)
 

@@ -9,11 +9,12 @@ from gpflow.likelihoods import Gaussian, Likelihood
 from ... import policy
 from ...aliases import Array
 from ...blueprints.internals import attributes
-from ...blueprints.tree import Slot, constant, free, holding, positive
+from ...blueprints.tree import Slot, Value, free, holding, parts_of, positive, slots_of
 from ...core.functions import UNUSED_ROWS, LocalNoise, SiteNoise
+from ...core.neighbours import Neighbourhood
+from ...core.spec import Spec
 from ...data.inputs import spread, standardise
-from ...deviations.model import Deviations
-from ...deviations.witness import Witness
+from ...deviations.witness import Witness, neighbourhood
 from ...evidence.member import Member
 from ..placement import cluster, nearest, stacked_inputs
 from ..starts.sizing import gaussian
@@ -31,16 +32,16 @@ class Patches(NamedTuple):
 def default_likelihood(
     members: Sequence[Member],
     add_white: bool,
-    sites: Deviations | None = None,
     earlier: Patches | None = None,
-    single: bool | None = None,
+    *,
+    deviating: bool = False,
+    alike: float = 1e-12,
 ) -> Likelihood:
     """A sketch that is not trainable.
 
     :param add_white: whether the modules' `White` terms count as noise: the meta has none.
-    :param sites: those of the members, in a mixed model.
     :param earlier: the patches of earlier members, which `members` then leaves out.
-    :param single: whether Gaussian noise is one number. By default it is if it cannot differ.
+    :param alike: the share by which noise levels may differ and still be given as one number.
     """
     largest = max(members, key=lambda member: member.rows)
     gaussians = [member for member in members if type(member.output.likelihood) is Gaussian]
@@ -48,33 +49,18 @@ def default_likelihood(
         return _averaged(
             [m for m in members if m.output.node.cls is largest.output.node.cls], largest
         )
-    if sites:
-        white = [(not add_white) * member.white for member in members for _ in member.witnesses[0]]
-        variances = sites.noise - [*white, np.mean(white)]
-        if single is None:  # new rows would learn a level of their own, if the modules did
-            learned = any(witness.learned_noise for witness in sites.known)
-            single = not learned and is_uniform(sites, variances)
-        return site_noise(sites, variances, single)
-    patches = _patches(gaussians, add_white, earlier)
-    if single or (single is None and np.ptp(patches.noise) <= 1e-12 * patches.noise.max()):
-        first = patches.noise[0]
-        level = first + np.average(patches.noise - first, weights=patches.rows)
+    if deviating:
+        near = _sites_near(members, add_white)
+        rows, noise = near.mass, near.noise
+    else:
+        patches = _patches(gaussians, add_white, earlier)
+        rows, noise = patches.rows, patches.noise
+    if np.ptp(noise[rows > 0]) <= alike * noise.max():
+        level = noise[0] + np.average(noise - noise[0], weights=rows)
         return gaussian(positive(level, trainable=False))
+    if deviating:
+        return gaussian(SiteNoise(Neighbourhood(*(Value(a, Slot(0, None, None)) for a in near))))
     return gaussian(_local_noise(_fewer(patches)))
-
-
-def is_uniform(sites: Deviations, variances: Array) -> bool:
-    """Whether the noise variance is the same for every row of these sites."""
-    levels = [v * witness.relative_noise for v, witness in zip(variances, sites.known)]
-    levels = np.concatenate(levels or [variances])
-    return bool(np.ptp(levels) <= 1e-12 * levels.max())
-
-
-def site_noise(sites: Deviations, variances: Array, single: bool) -> Likelihood:
-    """A Gaussian sketch with this noise variance at each site, or with that of the first."""
-    if single:
-        return gaussian(positive(variances[0], trainable=False))
-    return gaussian(SiteNoise(positive(variances, trainable=False), [*map(constant, sites.near)]))
 
 
 def patches_in(likelihood: Likelihood, values: Sequence[Array]) -> Patches | None:
@@ -83,6 +69,22 @@ def patches_in(likelihood: Likelihood, values: Sequence[Array]) -> Patches | Non
         return None
     whole = Patches(*(values[getattr(variance, field).index] for field in Patches._fields))
     return Patches(*(array[whole.rows > UNUSED_ROWS] for array in whole))
+
+
+def patch_slots(gp: Spec) -> list[int]:
+    """The slots of every `LocalNoise`."""
+    nodes = [part for part in parts_of(gp.tree) if getattr(part, "cls", None) is LocalNoise]
+    return [slot.index for node in nodes for slot in slots_of(node)]
+
+
+def _sites_near(members: Sequence[Member], add_white: bool) -> Neighbourhood:
+    pairs = []
+    for member in members:
+        white = (not add_white) * member.white
+        for witness in member.witnesses[0]:
+            noise = None if witness.noise is None else witness.noise - witness.blur - white
+            pairs.append((witness, noise))
+    return neighbourhood(*zip(*pairs))
 
 
 def _patches(members: Sequence[Member], add_white: bool, earlier: Patches | None) -> Patches:
@@ -142,7 +144,7 @@ def _around_inducing(witnesses: Sequence[Witness], white: Sequence[float]) -> Pa
         2 * sizes ** (-1 / np.maximum(np.count_nonzero(sd, 1), 1)) + 3 / sizes, 0.7
     )
     rows = np.array([witness.rows for witness in witnesses]) / sizes
-    noise = np.concatenate([witness.own_noise for witness in witnesses]) - np.array(white)[owner]
+    noise = np.concatenate([witness.noise for witness in witnesses]) - np.array(white)[owner]
     return Patches(Z, (sd * spacing[:, None])[owner], rows[owner], noise)
 
 

@@ -1,12 +1,13 @@
 """A meta-GP's plan, and the posterior and the noise that follow from it."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TypeVar
 
 from gpflow.likelihoods import Likelihood
 
+from ... import policy
+from ...aliases import Array
+from ...blueprints.tree import Slot
 from ...core.bound import statistics
 from ...core.posterior import Posterior
 from ...core.prior import Prior
@@ -14,7 +15,7 @@ from ...core.projection import project
 from ...core.spec import Spec
 from ...core.statistics import Statistics
 from ...data.columns import Columns
-from ...deviations.bound import panels_of, solve_mixed
+from ...deviations.bound import panels_of, solve_deviating
 from ...deviations.model import Deviations
 from ...deviations.witness import Witness
 from ...errors import NumericalError
@@ -23,14 +24,13 @@ from ...evidence.module import FrozenModule
 from ...files import schema
 from ...files.records import copied
 from ...likelihoods import HeterogeneousLikelihood
+from ...likelihoods.family import function_count
 from ...likelihoods.heterogeneous import output_likelihoods
 from ...privacy.risks import Risk
 from .defaults import joined
+from .levels import judged
 from .noise import default_likelihood, patches_in
 from .survey import Survey, survey
-from .weighing import weighed
-
-Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,6 @@ class Plan:
 
     evidence: Evidence
     outputs: tuple[str, ...]
-    # How many functions each output has.
-    function_counts: tuple[int, ...]
     jitter: float
     # Whether the package made these, and so may size, replace and put weak priors on them.
     default_kernel: bool
@@ -49,8 +47,11 @@ class Plan:
     num_inducing: int | None
     # The outputs whose likelihood comes from the modules.
     default_noise: tuple[str, ...]
-    # Whether the mixed model was asked for, and not the paper's.
+    # Whether `fit` may learn deviations, and the `Spread` of each function if it has kept them.
     may_deviate: bool = True
+    spreads: Array | None = None
+    # Once its sites have been weighed: the outputs whose sites count by their rows.
+    by_rows: tuple[str, ...] | None = None
     # How many of the last modules hold the rows of the last `fit`.
     new_count: int = 0
     fitted: bool = False
@@ -77,63 +78,36 @@ class Plan:
         plan = self.without_new()
         return replace(plan, evidence=plan.evidence.plus(modules), new_count=len(modules))
 
-    @cached_property
-    def witnesses(self) -> list[list[Witness]]:
-        """Those of each function."""
-        pairs = zip(self.outputs, self.function_counts)
-        return [self.evidence.witnesses(name, j) for name, count in pairs for j in range(count)]
-
-    @property
-    def survey(self) -> Survey:
-        return self._derived(lambda: survey(self.witnesses, self.evidence), "survey")
-
-    @property
-    def deviations(self) -> tuple[Deviations, ...]:
-        """Each function's sites, as the mixed model weighs them."""
-
-        def make() -> tuple[Deviations, ...]:
-            new, inputs = {module.name for module in self.new_modules}, self.evidence.columns.width
-            # Rows are taken to come from the site of the last fit's rows, which comes last.
-            return tuple(
-                Deviations.of(
-                    weighed(own), inputs, len(own) - 1 if own and own[-1].name in new else -1
-                )
-                for own in self.witnesses
+    def weighed(self, by_rows: Collection[str], start: Evidence | None = None) -> "Plan":
+        """:param start: the first modules, if only those after them are to be judged."""
+        levels = {}
+        for name in self.evidence.members:
+            kept = [witness.level for witness in start.witnesses(name)] if start else []
+            levels[name] = (
+                kept
+                + judged(self.evidence.witnesses(name), name in by_rows, self.spreads is not None)[
+                    len(kept) :
+                ]
             )
+        return replace(self, evidence=self.evidence.weighed(levels), by_rows=tuple(by_rows))
 
-        return self._derived(make, "deviations", self.new_count)
+    def witnesses(self, gp: Spec) -> list[list[Witness]]:
+        return witnesses_by_function(self.evidence, self.outputs, gp.structure.likelihoods)
 
-    @property
-    def constant(self) -> float:
-        """The sum of the sites' `c` in the mixed model."""
-        return self.evidence.constant() + sum(own.gain_in_constant for own in self.deviations)
+    def deviations(self, gp: Spec) -> tuple[Deviations, ...]:
+        if self.spreads is None:
+            return ()
+        return tuple(Deviations.of(*pair) for pair in zip(self.spreads, self.witnesses(gp)))
 
-    @property
-    def is_mixed(self) -> bool:
-        """Whether it calls for the mixed model."""
-        return self.may_deviate and not is_split_by_class(self.evidence)
+    def among(
+        self, deviations: Sequence[Deviations], gp: Spec, kept: Container[Witness]
+    ) -> tuple[Deviations, ...]:
+        """This plan's `deviations`, or a copy of them, for rows from some of its witnesses."""
+        pairs = zip(deviations, self.witnesses(gp))
+        return tuple(whole.among([w in kept for w in witnesses]) for whole, witnesses in pairs)
 
-    @property
-    def is_resizable(self) -> bool:
-        """Whether a fit may change the number of inducing points."""
-        return self.default_inducing and not self.num_inducing
-
-    def places_inducing(self, gp: Spec) -> bool:
-        """Whether `Z*` is the package's to choose."""
-        return self.default_inducing and gp.structure.learns_inducing
-
-    def _derived(self, make: Callable[[], Made], *key: Hashable) -> Made:
-        return self.evidence.derived((*key, self.outputs, self.function_counts), make)
-
-    def modules_of_site(self, name: str) -> list[str]:
-        """The names of a site's modules. Rows of several outputs make a module of each."""
-        names = name, *(f"{name}: {output}" for output in self.outputs)
-        return [name for name in names if self.evidence.has(name)]
-
-    def with_taint(self, gp: Spec) -> "Plan":
-        """For when evidence that failed the guard has gone. Given points may be on its rows."""
-        moved = self.fitted and not self.default_inducing and gp.structure.learns_inducing
-        return replace(self, tainted=self.tainted or moved)
+    def survey(self, gp: Spec) -> Survey:
+        return survey(self.witnesses(gp), self.evidence)
 
     def risks(self) -> list[Risk]:
         of_modules = [risk.within(f"module {m.name!r}") for m in self.modules for risk in m.risks]
@@ -142,29 +116,30 @@ class Plan:
 
     def record(self) -> schema.PlanRecord:
         modules = tuple(module.record() for module in self.evidence.modules)
-        return copied(schema.PlanRecord, self, modules=modules)
+        return copied(
+            schema.PlanRecord, self, modules=modules, levels=tuple(self.evidence.levels())
+        )
 
     @classmethod
-    def from_record(cls, record: schema.PlanRecord, columns: Columns, **others: object) -> "Plan":
+    def from_record(
+        cls, record: schema.PlanRecord, columns: Columns, outputs: tuple[str, ...], jitter: float
+    ) -> "Plan":
         if record.new_count >= len(record.modules):
             raise ValueError("its new rows do not fit its modules")
         modules = list(map(FrozenModule.from_record, record.modules))
-        return copied(cls, record, evidence=Evidence(modules, columns), **others)
+        evidence = Evidence.restored(modules, columns, record.levels)
+        return copied(cls, record, evidence=evidence, outputs=outputs, jitter=jitter)
 
 
-def is_split_by_class(evidence: Evidence) -> bool:
-    """Whether most rows are in sites that hold one class each, and not all the same one.
-
-    Such sites differ by how they were formed, and only their contrast shows the function. A random
-    intercept would explain that away, so they get the paper's model.
-    """
-    for name, members in evidence.members.items():
-        witnesses = evidence.witnesses(name) if members[0].output.family.classes else []
-        flat = [witness for witness in witnesses if witness.flat]
-        sides = {bool(witness.site.y @ witness.site.R.sum(1) > 0) for witness in flat}
-        if len(sides) > 1 and 2 * sum(w.rows for w in flat) > sum(w.rows for w in witnesses):
-            return True
-    return False
+def witnesses_by_function(
+    evidence: Evidence, outputs: Sequence[str], likelihoods: Sequence[Likelihood]
+) -> list[list[Witness]]:
+    """Those of each function."""
+    return [
+        evidence.witnesses(name, offset)
+        for name, likelihood in zip(outputs, likelihoods)
+        for offset in range(function_count(likelihood))
+    ]
 
 
 def evidence_sums(evidence: Evidence, plan: Plan, gp: Spec) -> Statistics:
@@ -173,16 +148,17 @@ def evidence_sums(evidence: Evidence, plan: Plan, gp: Spec) -> Statistics:
 
 
 def best_posterior(plan: Plan, gp: Spec, sums: Statistics | None = None) -> Posterior:
-    """:param sums: the `evidence_sums` of the paper's model, if they are at hand."""
-    if gp.structure.deviations:
-        return mixed_posterior(plan, gp)[0]
+    """:param sums: the `evidence_sums` of a plan without deviations, if they are at hand."""
+    if plan.spreads is not None:
+        return deviating_posterior(plan, gp)[0]
     sums = sums or evidence_sums(plan.evidence, plan, gp)
     return _finite(sums.closed_form(Prior.of(gp, plan.jitter))[0])
 
 
-def mixed_posterior(plan: Plan, gp: Spec) -> tuple[Posterior, float]:
+def deviating_posterior(plan: Plan, gp: Spec) -> tuple[Posterior, float]:
     """The best `q`, and the bound there without the sites' `c`."""
-    solved = solve_mixed(Prior.of(gp, plan.jitter), panels_of(plan.deviations, len(gp.Z)))
+    panels = panels_of(plan.deviations(gp), len(gp.Z))
+    solved = solve_deviating(Prior.of(gp, plan.jitter), panels, plan.spreads)
     return _finite(solved.q), solved.value
 
 
@@ -194,23 +170,22 @@ def _finite(q: Posterior) -> Posterior:
     return q
 
 
-def with_default_noise(
-    plan: Plan, gp: Spec, addition: Evidence | None = None, keep_form: bool = False
-) -> Spec:
+def with_default_noise(plan: Plan, gp: Spec, addition: Evidence | None = None) -> Spec:
     """With the default likelihoods that the plan's evidence gives.
 
+    Once fitted they keep their form if they can, so that compiled functions follow.
+
     :param addition: the plan's last modules, if they are all that has changed.
-    :param keep_form: whether a noise variance stays one number, or stays a function.
     """
-    structure, parts = gp.structure, {}
+    structure, deviating, parts = gp.structure, plan.spreads is not None, {}
     for name, output in zip(plan.outputs, structure.outputs):
-        earlier = patches_in(output.likelihood, gp.values) if addition else None
+        earlier = patches_in(output.likelihood, gp.values) if addition and not deviating else None
         members = (addition if addition and earlier else plan.evidence).members.get(name)
         if name in plan.default_noise and members:
-            sites = plan.deviations[output.functions.start] if structure.deviations else None
-            single = output.noise.slot is not None if keep_form and output.noise else None
+            one_number = isinstance(getattr(output.likelihood, "variance", None), Slot)
+            alike = 1e-12 if plan.by_rows is None else policy.ALIKE_NOISE if one_number else -1
             parts[name] = default_likelihood(
-                members, not structure.has_white, sites, earlier, single
+                members, not structure.has_white, earlier, deviating=deviating, alike=alike
             )
     return with_likelihoods(gp, plan.outputs, parts)
 
@@ -219,10 +194,10 @@ def with_likelihoods(gp: Spec, outputs: Sequence[str], parts: Mapping[str, Likel
     """With these sketches for the likelihoods of some of its outputs."""
     if not parts:
         return gp
-    kernel, mean, likelihood, inducing, *deviations = gp.sketch(gp.tree)
+    kernel, mean, likelihood, inducing = gp.sketch(gp.tree)
     by_name = dict(zip(outputs, output_likelihoods(likelihood, len(outputs)))) | dict(parts)
     if isinstance(likelihood, HeterogeneousLikelihood):
         likelihood.likelihoods = list(by_name.values())
     else:
         likelihood = joined(by_name)
-    return Spec.of(kernel, mean, likelihood, inducing, *deviations)
+    return Spec.of(kernel, mean, likelihood, inducing)

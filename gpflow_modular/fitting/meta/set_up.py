@@ -11,14 +11,12 @@ from ...aliases import Inducing, Likelihoods
 from ...blueprints.describe import describe
 from ...blueprints.tree import free, holds
 from ...core.covariance import Stationary
-from ...core.mixed import DeviationKernel
 from ...core.seasonal import Seasonal
 from ...core.spec import Spec
 from ...core.structure import inducing_inputs
 from ...data.targets import keys_of
 from ...errors import ArgumentError, check_count
 from ...evidence.evidence import Evidence
-from ...likelihoods.family import function_count
 from ...likelihoods.heterogeneous import output_likelihoods, targets_in
 from ..options import check_parts, read_inducing
 from ..starts.seasons import place_in_time
@@ -26,9 +24,8 @@ from ..starts.sizing import Created, sized
 from ..widen import check_fits_columns, copy_of
 from .defaults import functions_of, kernel_for, mean_for, outputs_and_likelihood
 from .inducing import place
-from .mixed import at_medians
-from .plan import Plan, with_default_noise
-from .priors import with_held_values
+from .plan import Plan, witnesses_by_function
+from .survey import survey
 
 
 def set_up(
@@ -63,7 +60,6 @@ def set_up(
     plan = Plan(
         evidence,
         outputs,
-        tuple(map(function_count, parts)),
         jitter,
         kernel is None,
         mean_function is None,
@@ -80,11 +76,11 @@ def set_up(
         raise ArgumentError(f"num_latent_gps is {num_latent_gps}, but the kernel has {latents}.")
     latents = num_latent_gps or latents
 
-    surveyed, is_mixed = plan.survey, plan.is_mixed
+    surveyed = survey(witnesses_by_function(evidence, outputs, parts), evidence)
     copies: list[int] = []
     mean_copied = False
     if kernel is None:
-        kernel, copies = kernel_for(by_function, surveyed.sizes, columns, latents, is_mixed, form)
+        kernel, copies = kernel_for(by_function, surveyed.sizes, columns, latents, form)
         place_in_time(kernel, columns)
     if mean_function is None:
         mean_function, mean_copied = mean_for(by_function)
@@ -94,8 +90,7 @@ def set_up(
         if given
         else [free(surveyed.points[:: len(surveyed.points) // 8 + 1] if Z is None else Z)] * latents
     )
-    deviating = [DeviationKernel.default(columns.width) for _ in by_function if is_mixed]
-    gp = with_held_values(plan, Spec.of(kernel, mean_function, likelihood, inducing, *deviating))
+    gp = Spec.of(kernel, mean_function, likelihood, inducing)
 
     structure = gp.structure
     values = sized(
@@ -111,7 +106,4 @@ def set_up(
         for slot in (c.variance, c.lengthscales)
     }
     gp = gp.with_values({slot: value[0] for slot, value in enumerate(values) if slot not in kept})
-    gp = place(plan, gp, headroom) if plan.default_inducing else gp
-    if is_mixed:
-        gp = with_default_noise(plan, at_medians(plan, gp, policy.FIRST_DEVIATION))
-    return plan, gp, likelihood
+    return plan, place(plan, gp, surveyed, headroom) if plan.default_inducing else gp, likelihood

@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import policy
 from ...aliases import Array
-from ...data.columns import Columns, pooled_by_group
+from ...data.columns import pooled_by_group
 from ...data.inputs import spread
 from ...deviations.witness import Witness, usual_kernel
 from ...evidence.evidence import Evidence
@@ -26,12 +26,6 @@ class Survey:
     # The shortest squared-exponential lengthscales `[J, D]` that the evidence can speak of. A site
     # takes `f` to be smooth between its points, and would make any rougher kernel look too good.
     finest: Array
-    # For each function, the variance of what one row says of it: its own plus the noise, `[J]`.
-    row_variance: Array
-    # For each function, the `scaling` `[J, 3, D]` of the shared kernel, which ignores the inputs
-    # that are constant. Also which inputs vary within any one site, `[J, D]`.
-    scaling: Array
-    varies: Array
 
 
 def survey(by_function: Sequence[Sequence[Witness]], evidence: Evidence) -> Survey:
@@ -61,43 +55,26 @@ def survey(by_function: Sequence[Sequence[Witness]], evidence: Evidence) -> Surv
     )
     level, variance, lengthscales = (np.array(column)[None] for column in each_size)
     lengthscales = pooled_by_group(lengthscales, groups, np.median)
-    inputs = max(np.count_nonzero(spread(points)), 1)
-    sized = Sizes(level, variance, lengthscales, np.array([evidence.rows()]), groups, inputs)
-    everyone = [witness for witnesses in by_function for witness in witnesses]
-    speaking = [witnesses or everyone for witnesses in by_function]
-    return Survey(
-        sized,
-        points[::every],
-        weights,
-        extent,
-        finest,
-        np.array([row_variance(witnesses) for witnesses in by_function]),
-        np.array([_scaling(witnesses, evidence.columns) for witnesses in speaking]),
-        np.array([np.any([w.site.varies for w in witnesses], 0) for witnesses in speaking]),
+    noise = [
+        np.median([witness.scatter.noise for witness in witnesses] or 0)
+        for witnesses in by_function
+    ]
+    varies = np.any([site.varies for _, site in sites], 0)
+    slopes = (
+        np.where(varies, policy.SLOPE_SD, policy.TRAIT_SLOPE_SD)
+        * np.sqrt(variance + noise)[..., None]
+        / extent
     )
-
-
-def row_variance(witnesses: Sequence[Witness]) -> float:
-    """The variance of what one row says of the function: that of the function, plus the noise.
-
-    The noise of a class or a count is one over its precision. Where events are rare that is vast,
-    though effects on the link's scale are no larger, so it is limited.
-    """
-    known = [(w.rows, w.scatter.noise) for w in witnesses if w.scatter.noise]
-    (rows, noise), variance = np.reshape(known, (-1, 2)).T, _level(witnesses)[1]
-    if any(witness.has_units for witness in witnesses):
-        return variance + rows @ noise / max(rows.sum(), 1)
-    return variance + min(rows.sum() / max(np.sum(rows / noise), 1e-300), policy.MOST_ROW_VARIANCE)
-
-
-def _scaling(witnesses: Sequence[Witness], columns: Columns) -> Array:
-    """The centre, reach and width of `compressed`. An input of two values has no far ones."""
-    Z = np.concatenate([witness.site.Z for witness in witnesses])
-    mass = np.concatenate([witness.rows * witness.site.shares for witness in witnesses])
-    centre = Z[0] + np.average(Z - Z[0], 0, mass)
-    sd = np.sqrt(np.average((Z - centre) ** 2, 0, mass))
-    numbers = [i.holds == "value" and not columns.each[i.column].two_valued for i in columns.inputs]
-    return np.array([centre, np.where(numbers, policy.LINEAR_SDS, 1e9) * sd, sd])
+    sized = Sizes(
+        level,
+        variance,
+        lengthscales,
+        np.array([evidence.rows()]),
+        groups,
+        slopes,
+        points.mean(0)[None],
+    )
+    return Survey(sized, points[::every], weights, extent, finest)
 
 
 def _finest(witnesses: Sequence[Witness], extent: Array, evidence: Evidence) -> Array:
@@ -122,23 +99,18 @@ def _finest(witnesses: Sequence[Witness], extent: Array, evidence: Evidence) -> 
         spacing = reach
     # One point stands for rows within that reach, over which `f` varies no more than they do.
     within = np.array([[witness.moments[1] + witness.scatter.residual] for witness in witnesses])
-    slower = np.maximum(_level(witnesses)[1] / (within + 1e-300), 1) ** 0.5
+    slower = np.maximum(_size(witnesses, extent)[1] / (within + 1e-300), 1) ** 0.5
     resolved = np.where(single, reach * slower, np.minimum(spacing, reach))
     resolved = np.where(speaks, resolved, np.where(speaks.any(0), np.nan, 0))
     return np.nanquantile(resolved, policy.RESOLVING_SITES, 0)
 
 
-def _level(witnesses: Sequence[Witness]) -> tuple[float, float]:
-    """A function's level, and its variance about that."""
+def _size(witnesses: Sequence[Witness], extent: Array) -> tuple[float, float, Array]:
+    """A function's level, its variance about that, and its typical lengthscales."""
     if not witnesses:
-        return 0.0, 1.0
+        return 0.0, 1.0, extent
     rows = [witness.rows for witness in witnesses]
     levels, variances = np.transpose([witness.moments for witness in witnesses])
-    level = np.average(levels, weights=rows)
-    return level, np.average(variances + (levels - level) ** 2, weights=rows)
-
-
-def _size(witnesses: Sequence[Witness], extent: Array) -> tuple[float, float, Array]:
-    """The same, and its typical lengthscales."""
-    rates = usual_kernel(witnesses, len(extent)).rates
-    return *_level(witnesses), 1 / np.where(rates > 0, rates, 1 / extent)
+    level, rates = np.average(levels, weights=rows), usual_kernel(witnesses).rates
+    variance = np.average(variances + (levels - level) ** 2, weights=rows)
+    return level, variance, 1 / np.where(rates > 0, rates, 1 / extent)

@@ -15,6 +15,7 @@ from ...core.coordinates import HELD, Hints
 from ...core.prior import Prior
 from ...core.problems import Problems
 from ...core.traced import Values
+from ...data.columns import Columns
 from ...data.dataset import Dataset
 from ...numerics.linalg import padded_size
 from ...numerics.threads import even_runs
@@ -27,6 +28,7 @@ from ..starts.starts import Starts, periods_in
 from ..starts.terms import index_columns
 from ..starts.trend import Sums, Trend, curved_inputs
 from ..trainer import Trainer
+from .dispersion import tempered
 from .recipe import Recipe
 
 
@@ -94,7 +96,7 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
     for part in parts:
         inducing, rows = recipe.inducing_count(part.data, part.repeats), len(part.data.X)
         length = padded_size(rows) if rows <= policy.part_sample_rows(inducing) else 0
-        alike[inducing, length, _layout(part.data), part.booleans].append(part)
+        alike[inducing, length, _layout(part.data.columns), part.booleans].append(part)
     groups: list[list[Part]] = []
     for (inducing, length, *_), group in alike.items():
         step = max(
@@ -106,8 +108,8 @@ def batches(recipe: Recipe, parts: Sequence[Part]) -> list[list[Part]]:
     return groups
 
 
-def _layout(data: Dataset) -> Hashable:
-    return data.varying_inputs, *(one[:2] for one in data.columns.inputs)
+def _layout(columns: Columns) -> Hashable:
+    return columns.is_study, *(one[:2] for one in columns.inputs)
 
 
 class Batch:
@@ -125,13 +127,11 @@ class Batch:
         self.inducing = (
             recipe.inducing_count(first.data, first.repeats) if Z is None else Z.shape[1]
         )
-        self.template = recipe.template(first.data, first.booleans, self.inducing)
+        self.template = recipe.template(first.data.columns, first.booleans, self.inducing)
         self.structure = self.template.structure
         self.whole = index_columns(self.structure.kernel, self.structure.mean_node, inputs)
         # Whether its sites hold linear effects exactly. A given kernel is obeyed.
-        self.linear = recipe.created.kernel and recipe.hides
-        known = recipe.baseline
-        self.baseline = known and (lambda X: known(X, first.data.columns))
+        self.linear = first.data.columns.is_study and recipe.created.kernel and recipe.hides
         sample = sample or policy.part_sample_rows(self.inducing)
         self.sampled = len(first.data.X) > sample
         self.X, targets, given = self._sample(sample)
@@ -146,6 +146,10 @@ class Batch:
             policy.SAMPLE_SLACK if self.sampled else 1
         )
         self.problems = Problems(self.structure, blocks, recipe.jitter, self.tolerance)
+        # Hyperparameters are learned on these, and the site is made from the rows as they are.
+        self.searched = self.problems
+        if (lighter := tempered(blocks)) is not blocks:
+            self.searched = Problems(self.structure, lighter, recipe.jitter, self.tolerance)
         self.converged = np.ones(len(parts), bool)
         self.bound, self.objective = np.full((2, len(parts)), -np.inf)
 
@@ -157,12 +161,14 @@ class Batch:
 
     def train(self, start: Values | None = None) -> None:
         """Give each part its own hyperparameters, from `start` or the best of the usual ones."""
-        scales = policy.scales_to_try(self.inducing, self.sizes.inputs)
+        scales = policy.scales_to_try(self.inducing, self.X.shape[2])
         starts = [start] if start else self.starts.usual(scales)
-        if not start and self.sizes.inputs >= policy.MANY_INPUTS:
+        if not start and self.X.shape[2] >= policy.MANY_INPUTS:
             starts.append(self.starts.among(curved_inputs(self.X, self.Y[..., 0])))
         self.hints = self.starts.hints(starts[-1], self.recipe.hides)
         self.values = [v.copy() for v in starts[0]]
+        if self.recipe.sloped:  # shrunk slopes predict better than those that fit best
+            self.hints[self.structure.mean_node["A"].index] = HELD
         restraints = None if start or self.recipe.hides else self.starts.restraints()
         self._climb(starts, np.arange(len(self.parts)), restraints=restraints)
         if not start and (losing := self.losing()).size:
@@ -179,7 +185,7 @@ class Batch:
     def needy(self) -> Array:
         """The parts whose inducing points miss much of the function."""
         prior = Prior(self.structure, self.values, self.recipe.jitter)
-        cost = unexplained(prior, self.problems.blocks, self.problems.memory)[1].sum(1)
+        cost = unexplained(prior, self.searched.blocks, self.searched.memory)[1].sum(1)
         return np.flatnonzero(cost > 1 + policy.MISSING_COST_A_ROW * self.sizes.rows)
 
     def move_inducing(self) -> None:
@@ -222,7 +228,7 @@ class Batch:
         hints, (tolerance, steps) = self._hints_of(which), moving or (self.tolerance[which], None)
         best = Trainer(policy.PART_STEPS).climb(
             "inducing points" if moving else "hyperparameters",
-            lambda values, active, gradient: self.problems(values, which[active], gradient),
+            lambda values, active, gradient: self.searched(values, which[active], gradient),
             self.structure.tree,
             starts,
             hints if moving else hints | {self.structure.inducing[0]: HELD},

@@ -70,9 +70,7 @@ def _span(batch: Batch, span: slice, may_retry: bool) -> list[Outcome | Part]:
         assembly = _assemble(batch, Prior(batch.structure, values, recipe.jitter), parts[0].data)
     else:
         prior, solution = batch.problems.solve(values, which, tolerance=1e-4)
-        assembly = Assembly.solved(
-            prior, solution, batch.problems.blocks_of(which), batch.linear, batch.baseline
-        )
+        assembly = Assembly.solved(prior, solution, batch.problems.blocks_of(which), batch.linear)
     assembly = _calibrated(batch, assembly, which)
 
     exposed, isolating = np.zeros(len(parts), bool), suspect
@@ -111,7 +109,7 @@ def _may_lead_to_rows(Z: Array, parts: list[Part], alike: list[tuple[list[int], 
 def _assemble(batch: Batch, prior: Prior, data: Dataset) -> Assembly:
     blocks = row_blocks(batch.structure, data, prior.size)
     solution = solve(prior, blocks, tolerance=1e-4 + 1e-7 * len(data.X))
-    return Assembly.solved(prior, solution, blocks, batch.linear, batch.baseline)
+    return Assembly.solved(prior, solution, blocks, batch.linear)
 
 
 def _leverage(batch: Batch, prior: Prior, data: Dataset) -> Array:
@@ -133,12 +131,14 @@ def _calibrated(batch: Batch, assembly: Assembly, which: Array) -> Assembly:
         return assembly
     missed = unexplained(prior, batch.problems.blocks_of(which), batch.problems.memory_of(which))[0]
     rows = batch.sizes.rows[which, None]
-    missed *= (
-        (rows >= policy.CALIBRATED_ROWS) * 2 / (1 + 2 * prior.size * batch.sizes.inputs / rows)
-    )
+    missed *= (rows >= policy.CALIBRATED_ROWS) * 2 / (1 + 2 * prior.Z[0][0].size / rows)
     values = list(prior.values)
     for function, slot, _ in noise_slots(batch.structure):
         values[slot] = np.maximum(values[slot] - missed[:, function], values[slot] / 3)
+        if recipe.sloped:
+            # The slopes have no posterior, so the noise carries their cross-validated error.
+            spent = batch.starts.trend.freedom[which, function] / batch.sums.count[which, function]
+            values[slot] /= (1 - spent) ** 2
     return replace(assembly, values=values)
 
 

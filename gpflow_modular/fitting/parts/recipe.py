@@ -6,7 +6,7 @@ from typing import Literal, TypedDict
 
 import gpflow
 import numpy as np
-from gpflow import kernels
+from gpflow import functions, kernels
 from gpflow.functions import Function
 from gpflow.kernels import Kernel
 from gpflow.likelihoods import Likelihood
@@ -76,10 +76,9 @@ class Recipe:
     # Whether no likelihood was given, not even the default one spelt out.
     infers_likelihood: bool
     privacy: Privacy | None
-    # A default kernel's class, in place of the usual one.
+    # In place of the usual ones: a default kernel's class, and a default mean with slopes.
     kernel_class: type | None = None
-    # Known functions at the inputs of some columns, which a lone part's site is to be taken beside.
-    baseline: Callable[[Array, Columns], Array] | None = None
+    sloped: bool = False
 
     @classmethod
     def of(
@@ -190,11 +189,11 @@ class Recipe:
 
         return read
 
-    def template(self, data: Dataset, booleans: tuple[bool, ...], inducing: int) -> Spec:
+    def template(self, columns: Columns, booleans: tuple[bool, ...], inducing: int) -> Spec:
         """The GP of one part, before its values are sized."""
         kernel, mean, likelihood = self.given.sketch(self.given.tree)
-        widen(kernel, mean, data.columns)
-        inputs, varying = data.columns.width, data.varying_inputs
+        widen(kernel, mean, columns)
+        inputs = columns.width
         if not isinstance(likelihood, HeterogeneousLikelihood):
             parts = [
                 likelihood_of(given, d, len(booleans))
@@ -207,7 +206,7 @@ class Recipe:
             likelihood = parts[0] if len(parts) == 1 else HeterogeneousLikelihood(parts)
         latents = count = function_count(likelihood)
         if kernel is None:
-            rich = self.may_disclose or inducing > policy.MATERN_POINTS * max(varying, 2)
+            rich = self.may_disclose or inducing > policy.MATERN_POINTS * max(inputs, 2)
             family = self.kernel_class or (kernels.Matern52 if rich else kernels.SquaredExponential)
             by_latent = [default_kernel(inputs, family) for _ in range(count)]
             several = sketch(
@@ -218,6 +217,10 @@ class Recipe:
             kernel, kernels.MultioutputKernel
         ):
             latents = len(kernel.kernels)
+        if self.sloped:
+            mean = sketch(
+                functions.Linear, A=free(np.zeros((inputs, count))), b=free(np.zeros(count))
+            )
         Z = free(np.zeros((inducing, inputs)), trainable=self.Z is None)
         return Spec.of(kernel, mean or default_mean(count), likelihood, [Z] * latents)
 

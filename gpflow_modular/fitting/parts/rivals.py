@@ -10,6 +10,7 @@ from ...aliases import Array
 from ...data.dataset import Dataset
 from ...evidence.module import FrozenModule
 from ...numerics.threads import computing
+from ...privacy.standouts import linear_leverage
 from ..starts.sizing import LIKE_LENGTHSCALES
 from .batch import Batch, Part, screened
 from .freeze import Outcome, freeze_batch
@@ -38,7 +39,18 @@ def fit_own(recipe: Recipe, parts: list[Part]) -> list[Outcome]:
     if recipe.Z is None:
         batch.move_inducing()
     batch.polish()
-    return freeze_batch(batch)
+    outcomes = freeze_batch(batch)
+    if recipe.hides and recipe.created.mean and recipe.created.likelihood and not recipe.sloped:
+        # Fewer points than inputs cannot span a plane, which a linear mean does without them.
+        losing = [
+            b
+            for b in batch.losing()
+            if linear_leverage(parts[b].data.X).max() <= policy.MOST_LEVERAGE
+        ]
+        rivals = fit_own(replace(recipe, sloped=True), [parts[b] for b in losing]) if losing else []
+        for b, rival in zip(losing, rivals):
+            outcomes[b] = max(outcomes[b], rival, key=_bound)
+    return outcomes
 
 
 def _bound(outcome: Outcome) -> float:

@@ -63,11 +63,7 @@ def fit_shared(ask: Ask, recipe: Recipe, on_step: Callable[[], object]) -> list[
         Sizes.of_rows(structure.likelihoods, moments, largest.columns).lengthscales, 0
     )
     narrower = np.minimum(within / sizes.lengthscales, 1)
-    scales = [
-        1.0,
-        narrower**0.5,
-        *(narrower * s for s in policy.scales_to_try(len(largest.Z), sizes.inputs)),
-    ]
+    scales = [1.0, narrower**0.5, *(narrower * s for s in policy.scales_to_try(*largest.Z.shape))]
 
     def evaluate(values: Values, which: Array, gradient: bool) -> tuple[Array, Gradients, Accept]:
         return *_total(ask(_bound, values, kernel_class, gradient)), lambda good: None
@@ -142,7 +138,7 @@ def _bound(
 ) -> tuple[Array, Gradients]:
     def of(batch: Batch) -> tuple[Array, Gradients]:
         everyone = np.arange(len(batch.parts))
-        bounds, gradients, accept = batch.problems(
+        bounds, gradients, accept = batch.searched(
             _for_each_part(batch, values), everyone, gradient
         )
         accept(np.isfinite(bounds))

@@ -12,9 +12,11 @@ from gpflow.quadrature import NDiagGHQuadrature
 from ... import policy
 from ...aliases import Array
 from ...blueprints.build import sketch
+from ...blueprints.internals import attributes
 from ...blueprints.tree import Slot, free, positive, slots_of
 from ...core.coordinates import Hint, Hints
-from ...core.covariance import Stationary
+from ...core.covariance import Sloped, Stationary
+from ...core.kernels import SlopedMatern52
 from ...core.structure import Structure
 from ...core.traced import Values
 from ...data.columns import Columns, pooled_by_group
@@ -51,8 +53,9 @@ class Sizes:
     rows: Array
     # For each input, the first that shares its lengthscale.
     groups: tuple[int, ...]
-    # How many inputs vary, as one that is constant must change nothing.
-    inputs: int
+    # For a kernel with slopes: their prior sds `[B, J, D]`, and the inputs' means `[B, D]`.
+    slopes: Array | None = None
+    centre: Array | None = None
 
     @classmethod
     def of_rows(cls, parts: list[Likelihood], moments: "Moments", columns: Columns) -> "Sizes":
@@ -68,9 +71,8 @@ class Sizes:
         # A category then adds as much to a distance as a number does.
         var = pooled_by_group(moments.var[:, None, :D], columns.groups, np.sum)
         sd = np.sqrt(np.where(var > 0, var, 1))
-        lengthscales, varying = np.repeat(sd, level.shape[1], 1), np.count_nonzero(var, 2).max()
         return cls(
-            level, variance, lengthscales, moments.count[:, 0], columns.groups, max(varying, 1)
+            level, variance, np.repeat(sd, level.shape[1], 1), moments.count[:, 0], columns.groups
         )
 
     def shortened(self, factor: Array | float) -> "Sizes":
@@ -118,6 +120,11 @@ def default_kernel(
     return sketch(cls, active_dims=active_dims, variance=positive(1.0), lengthscales=lengthscales)
 
 
+def sloped_kernel(inputs: int) -> Kernel:
+    held = {name: free(np.zeros(inputs), trainable=False) for name in ("slopes", "centre")}
+    return sketch(SlopedMatern52, **attributes(default_kernel(inputs)), **held)
+
+
 def default_mean(count: int) -> Function:
     return sketch(functions.Constant, c=free(np.zeros(count)))
 
@@ -160,6 +167,13 @@ def sized(structure: Structure, values: Values, sizes: Sizes, which: Created) ->
             put(
                 covariance.lengthscales, finer * sizes.lengthscales[:, function][:, covariance.dims]
             )
+        if which.kernel and isinstance(covariance, Sloped) and sizes.slopes is not None:
+            values[covariance.slopes] = sizes.slopes[:, q % structure.functions]
+            values[covariance.centre] = np.asarray(sizes.centre)
+            put(
+                covariance.variance,
+                policy.CURVED_SHARE * sizes.variance[:, q % structure.functions],
+            )
     for slot, size in sizes.seasonal(structure, values).items() if which.kernel else ():
         put(slot, size)
     if which.mean and structure.mean.slot is not None:
@@ -189,6 +203,10 @@ def hints_for(
         if created.kernel and isinstance(covariance, Stationary):
             for slot in covariance.variance, covariance.lengthscales:
                 hints[slot] = Hint(centre=centres[slot])
+            if isinstance(covariance, Sloped):
+                hints[covariance.variance] = replace(
+                    hints[covariance.variance], width=policy.CURVED_WIDTH
+                )
         if isinstance(covariance, Stationary) and len(set(sizes.groups)) < len(sizes.groups):
             slot, ties = covariance.lengthscales, np.array(sizes.groups)[covariance.dims]
             if values[slot][0].size == len(ties):

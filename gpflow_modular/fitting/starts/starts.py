@@ -68,7 +68,7 @@ class Starts:
     @cached_property
     def sizes(self) -> Sizes:
         """What weak priors are centred on. A mean that misses the data adds nothing to noise."""
-        return self._with_mean[1].shortened(policy.usual_scale(self.data.inputs))
+        return self._with_mean[1].shortened(policy.usual_scale(self.data.lengthscales.shape[2]))
 
     def hints(self, values: Values, sparse: bool) -> Hints:
         """:param sparse: whether the guard keeps the inducing points few."""
@@ -85,8 +85,7 @@ class Starts:
             return {}
         hints, inputs = {}, self.data.lengthscales.shape[2]
         edge = self._sized(
-            policy.LONGEST_SCALE * policy.usual_scale(self.data.inputs),
-            variance=policy.WEAKEST_VARIANCE,
+            policy.LONGEST_SCALE * policy.usual_scale(inputs), variance=policy.WEAKEST_VARIANCE
         )
         for latent in self.structure.latents:
             terms = [term for term, _ in kernel_terms(latent, np.arange(inputs))]
@@ -116,7 +115,7 @@ class Starts:
     def among(self, chosen: Array) -> list[Array]:
         """A start at which only the `chosen [B, D]` inputs count for much."""
         few = np.maximum(0.75 * np.sqrt(chosen.sum(1, keepdims=True)), 1.5)
-        return self._sized(np.where(chosen, few, 3 * policy.usual_scale(self.data.inputs))[:, None])
+        return self._sized(np.where(chosen, few, 3 * policy.usual_scale(chosen.shape[1]))[:, None])
 
     def afresh(self) -> list[list[Array]]:
         """For a fit that has lost to a linear model: a start that is nearly that model."""
@@ -127,7 +126,7 @@ class Starts:
         effects = np.repeat(np.abs(self.trend.slope), counts, 1) * left.lengthscales
         shares = np.nan_to_num(effects / np.linalg.norm(effects, axis=2, keepdims=True))
         # No input is ruled out: it may matter in a way that no line shows.
-        scale = policy.STRAIGHT_SCALE / np.maximum(shares, 0.3 / self.data.inputs**0.5)
+        scale = policy.STRAIGHT_SCALE / np.maximum(shares, 0.3 / effects.shape[2] ** 0.5)
         values = self._sized(scale, variance=policy.STRAIGHT_SCALE**2 / 4)
         noise = self.data.variance * np.repeat(self.trend.left, counts, 1)
         return [

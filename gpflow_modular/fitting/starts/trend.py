@@ -49,6 +49,8 @@ class Trend:
     # The share of the variance that is left as noise, and the log marginal likelihood, `[B, P]`.
     left: Array
     evidence: Array
+    # How many slopes it has in effect.
+    freedom: Array
 
     @classmethod
     def of(cls, scatter: Sums) -> "Trend":
@@ -67,7 +69,8 @@ class Trend:
         slope = (weights @ T(directions))[:, :, 0] * sd[..., -1:] / unit[..., :-1]
         constant = scatter.count * np.log(2 * np.pi * np.e * np.where(sd > 0, sd, 1)[..., -1] ** 2)
         left = np.take_along_axis(left, best, 2)[..., 0]
-        return cls(scatter.mean[..., :-1], slope, left, -0.5 * (constant + cost.min(2)))
+        freedom = np.take_along_axis(np.sum(1 - 1 / damping, 3), best, 2)[..., 0]
+        return cls(scatter.mean[..., :-1], slope, left, -0.5 * (constant + cost.min(2)), freedom)
 
 
 def curved_inputs(X: Array, y: Array) -> Array:

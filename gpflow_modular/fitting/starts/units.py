@@ -33,9 +33,8 @@ def natural_units(
     Z = values[structure.inducing[0]]
     whole = index_columns(structure.kernel, structure.mean_node, Z.shape[2])
     extent = np.where(spread(Z) > 0, spread(Z), lengths)
-    varying = np.count_nonzero(spread(Z), 1).clip(1)[:, None]
     for index in structure.inducing:
-        step = spread(values[index]) * np.minimum(3 * Z.shape[1] ** (-1 / varying), 1)
+        step = spread(values[index]) * min(3 * Z.shape[1] ** (-1 / Z.shape[2]), 1)
         step[:, whole] = 0
         hints[index] = shaped(index, step)
     if structure.mean.slot is not None:
